@@ -1,0 +1,7 @@
+"""Raw object-detector tensors in, right boxes out."""
+
+from detectpp import ops
+from detectpp.errors import DetectppError, DeviceError, InputError
+
+__version__ = "0.1.0"
+__all__ = ["DetectppError", "DeviceError", "InputError", "__version__", "ops"]

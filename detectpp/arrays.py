@@ -1,0 +1,85 @@
+"""Arrays as the devices take them: NumPy or `pyopencl.array`, in row-major order and a type that kernels read."""
+
+import math
+import sys
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from detectpp.errors import InputError
+
+Tensor: TypeAlias = Any
+"""A NumPy array or a `pyopencl.array.Array`. Where it is an input, anything that NumPy converts."""
+Array: TypeAlias = NDArray[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+MAX_ELEMENTS = 2**31 - 2**25
+"""Kernels index with int32. The margin is for loops that step past the end before they stop."""
+
+
+def on_device(array: object) -> bool:
+    module = sys.modules.get("pyopencl.array")  # nobody holds such an array without importing it
+    return module is not None and isinstance(array, module.Array)
+
+
+def to_host(array: Tensor) -> Array:
+    host: Array = array.get() if on_device(array) else array
+    return host
+
+
+def check_size(name: str, shape: Shape) -> None:
+    if math.prod(shape) > MAX_ELEMENTS:
+        raise InputError(
+            f"{name} of shape {shape} is past the limit of {MAX_ELEMENTS:,} values; split the work"
+        )
+
+
+def _ready(name: str, value: Tensor, kinds: str, expected: str, dtypes: Sequence[DTypeLike]) -> Tensor:
+    """`value` in one of `dtypes`: its own if that is among them, or else the first."""
+    if not on_device(value):
+        try:
+            value = np.asarray(value)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} is not one array of numbers: {error}") from error
+    check_size(name, value.shape)
+    if value.dtype.kind not in kinds and value.size:
+        raise InputError(f"{name} holds {value.dtype} values; expected {expected}")
+    if on_device(value):
+        if value.dtype not in dtypes or not value.flags.c_contiguous:
+            raise InputError(
+                f"{name} is a device array of {value.dtype} with strides {value.strides}; "
+                f"expected a contiguous one of {' or '.join(str(np.dtype(dtype)) for dtype in dtypes)}"
+            )
+        return value
+    if value.dtype in dtypes and value.flags.c_contiguous and value.flags.aligned:
+        return value
+    native = value.dtype.newbyteorder("=")
+    with np.errstate(over="ignore"):
+        return np.array(value, native if native in dtypes else dtypes[0], order="C")
+
+
+def activations(name: str, value: Tensor) -> Tensor:
+    """A network's output, as float32 or float16. Integers are refused, because they lack their scale."""
+    return _ready(name, value, "f", "floats (dequantise integers first)", (np.float32, np.float16))
+
+
+def reals(name: str, value: Tensor) -> Tensor:
+    """Coordinates or scores, as float32."""
+    return _ready(name, value, "fiu", "real numbers", (np.float32,))
+
+
+def integers(name: str, value: Tensor) -> Tensor:
+    return _ready(name, value, "iu", "integers", (np.int32,))
+
+
+def check_axes(name: str, array: Tensor, *axes: str | int) -> None:
+    """Require one axis for each of `axes`, of that length where it is a number. Only the first may be empty."""
+    shape = array.shape
+    if (
+        len(shape) != len(axes)
+        or 0 in shape[1:]
+        or any(isinstance(axis, int) and axis != length for axis, length in zip(axes, shape, strict=True))
+    ):
+        raise InputError(f"{name} has shape {shape}; expected ({', '.join(map(str, axes))})")

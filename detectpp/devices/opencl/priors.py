@@ -1,0 +1,20 @@
+"""Launches `priorbox.cl` and `priorgrid.cl`."""
+
+from detectpp.devices.opencl.runtime import Buffer, Runtime
+from detectpp.devices.plans import PriorBox, PriorGrid
+
+
+def priorbox(runtime: Runtime, plan: PriorBox, boxes: Buffer, variances: Buffer) -> None:
+    arguments = vars(plan) | {
+        "shapes": runtime.table(plan.shapes),
+        "num_shapes": len(plan.shapes),
+        "variance": runtime.table(plan.variance),
+        "boxes": boxes,
+        "variances": variances,
+    }
+    runtime.launch("priorbox", "priorbox", arguments, items=plan.height * plan.width * len(plan.shapes))
+
+
+def priorgrid(runtime: Runtime, plan: PriorGrid, anchors: Buffer, boxes: Buffer) -> None:
+    arguments = vars(plan) | {"anchors": anchors, "boxes": boxes}
+    runtime.launch("priorgrid", "priorgrid", arguments, items=plan.height * plan.width * plan.num_anchors)

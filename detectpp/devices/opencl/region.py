@@ -1,0 +1,28 @@
+"""Launches `region.cl`."""
+
+import numpy as np
+
+from detectpp.devices.opencl.runtime import Buffer, Runtime
+from detectpp.devices.plans import Region, YoloDecode
+
+
+def region(runtime: Runtime, plan: Region, x: Buffer, y: Buffer) -> None:
+    cells, channels = plan.height * plan.width, plan.num_anchors * plan.entries
+    span, lanes = runtime.tuning.span, runtime.tuning.lanes
+    arguments = vars(plan) | {"x": x, "y": y, "cells": cells, "span": span}
+    if plan.softmax or plan.channels_last:
+        channel_step, cell_step = (1, channels) if plan.channels_last else (cells, 1)
+        arguments |= {"channel_step": channel_step, "cell_step": cell_step}
+        runs = plan.batch * plan.num_anchors * -(-cells // lanes)
+        runtime.launch("region", "region_cells", arguments, items=runs)
+    else:
+        runtime.launch("region", "region_planes", arguments, groups=plan.batch * channels * -(-cells // span))
+
+
+def yolo_decode(runtime: Runtime, plan: YoloDecode, x: Buffer, y: Buffer) -> None:
+    layer = plan.region
+    rows = layer.batch * layer.height * layer.width * layer.num_anchors
+    t = runtime.empty(rows * layer.entries, np.float32)
+    region(runtime, layer, x, t)
+    arguments = {"t": t, "y": y, "anchors": runtime.table(plan.anchors), "scale_xy": plan.scale_xy}
+    runtime.launch("region", "yolo_decode", vars(layer) | arguments, items=rows)

@@ -1,0 +1,193 @@
+"""One device's context, queue, memory and built kernels. It knows no operator."""
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import lru_cache
+from threading import RLock
+from typing import Any, NamedTuple
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from detectpp.arrays import Array, Tensor, on_device
+from detectpp.devices.opencl import sources
+from detectpp.errors import DeviceError
+from detectpp.timing import is_profiling, stage
+
+
+class Tuning(NamedTuple):
+    """How work is cut up for a class of device. `common.cl` explains the first two."""
+
+    group: int
+    lanes: int
+    span: int  # the values that one group takes from a long row
+
+
+CPU_TUNING = Tuning(group=1, lanes=16, span=8192)
+GPU_TUNING = Tuning(group=256, lanes=1, span=2048)
+
+
+class Buffer(NamedTuple):
+    """Device memory, and the type of the values in it."""
+
+    memory: Any
+    dtype: np.dtype[Any]
+
+
+class _Kernel(NamedTuple):
+    compiled: Any
+    parameters: tuple[str, ...]
+    group: int
+
+
+class Runtime:
+    def __init__(self, context: cl.Context, device: cl.Device, tuning: Tuning | None = None) -> None:
+        self.context, self.device = context, device
+        self.name = device.name.strip()
+        is_cpu = bool(device.type & cl.device_type.CPU)
+        self.tuning = tuning or (CPU_TUNING if is_cpu else GPU_TUNING)
+        self.queue = cl.CommandQueue(context, device)
+        self._shares_host_memory = is_cpu
+        self._pool = MemoryPool(ImmediateAllocator(self.queue))
+        self._programs: dict[tuple[str, bool], cl.Program] = {}
+        self._kernels: dict[tuple[str, bool], _Kernel] = {}
+        self._in_use: list[object] = []
+        self._lock = RLock()
+        self._process = os.getpid()
+        self.table = lru_cache(maxsize=64)(self._table)
+
+    @contextmanager
+    def working(self) -> Iterator[None]:
+        """Hold the device for one operation, which is finished when the block ends."""
+        if os.getpid() != self._process:
+            raise DeviceError("OpenCL does not survive a fork; start worker processes with the spawn method")
+        with self._lock:
+            try:
+                try:
+                    yield
+                finally:
+                    self.queue.finish()
+                    self._in_use.clear()
+            except cl.Error as error:
+                reason = str(error).splitlines()[0]
+                raise DeviceError(
+                    f"{self.name} failed ({reason}); try a smaller batch, or another `device`"
+                ) from error
+
+    def empty(self, count: int, dtype: Any) -> Buffer:
+        """Scratch memory, which lasts until the operation ends."""
+        dtype = np.dtype(dtype)
+        return self._hold(self._pool.allocate(max(count, 1) * dtype.itemsize), dtype)
+
+    def zeros(self, count: int, dtype: Any) -> Buffer:
+        buffer = self.empty(count, dtype)
+        cl.enqueue_fill_buffer(self.queue, buffer.memory, np.int32(0), 0, count * buffer.dtype.itemsize)
+        return buffer
+
+    def _table(self, values: tuple[Any, ...]) -> Buffer:
+        """A few floats that many launches read."""
+        array = np.array(values, np.float32)
+        flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
+        return Buffer(cl.Buffer(self.context, flags, hostbuf=array), array.dtype)
+
+    def _hold(self, memory: Any, dtype: np.dtype[Any]) -> Buffer:
+        self._in_use.append(memory)
+        return Buffer(memory, dtype)
+
+    def _in_place(self, array: Tensor, access: int) -> Buffer | None:
+        """The array's own memory, if kernels can use it where it lies."""
+        if on_device(array):
+            array.finish()
+            if array.queue is not None:
+                array.queue.finish()
+            return None if array.offset else Buffer(array.base_data, array.dtype)
+        if self._shares_host_memory:
+            return self._hold(
+                cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array), array.dtype
+            )
+        return None
+
+    def input(self, array: Tensor) -> Buffer:
+        """A buffer that holds the array."""
+        with self._timed("upload"):
+            if buffer := self._in_place(array, cl.mem_flags.READ_ONLY):
+                return buffer
+            buffer = self.empty(array.size, array.dtype)
+            if on_device(array):
+                self._copy(buffer.memory, array.base_data, src_offset=array.offset, byte_count=array.nbytes)
+            else:
+                self._copy(buffer.memory, array)
+            return buffer
+
+    def output(self, array: Tensor) -> Buffer:
+        """A buffer for kernels to fill, and then to `deliver` to the array."""
+        return self._in_place(array, cl.mem_flags.READ_WRITE) or self.empty(array.size, array.dtype)
+
+    def deliver(self, buffer: Buffer, array: Tensor) -> None:
+        with self._timed("download"):
+            if not on_device(array):
+                self._copy(array, buffer.memory)  # only waits, where the buffer is the array's own memory
+            elif array.offset:
+                self._copy(array.base_data, buffer.memory, dst_offset=array.offset, byte_count=array.nbytes)
+
+    def read(self, buffer: Buffer, count: int) -> Array:
+        array = np.empty(count, buffer.dtype)
+        if count:
+            self.deliver(buffer, array)
+        return array
+
+    def _copy(self, target: Any, origin: Any, **where: Any) -> None:
+        cl.enqueue_copy(self.queue, target, origin, **where)
+
+    def launch(
+        self, file: str, name: str, arguments: Mapping[str, Any], *, groups: int = 0, items: int = 0
+    ) -> None:
+        """Run a kernel as that many work-groups, or as enough groups to hold that many work-items.
+
+        The kernel takes the `arguments` that it declares, by name, and is built for float16 if one holds that.
+        """
+        half = any(isinstance(value, Buffer) and value.dtype == np.float16 for value in arguments.values())
+        kernel = self._kernels.get((name, half)) or self._build(file, name, half)
+        values = [arguments[parameter] for parameter in kernel.parameters]
+        size = (groups or -(-items // kernel.group)) * kernel.group
+        with self._timed(name):
+            values = [value.memory if isinstance(value, Buffer) else value for value in values]
+            kernel.compiled(self.queue, (size,), (kernel.group,), *values)
+
+    def _timed(self, name: str) -> Any:
+        return self._waited_stage(name) if is_profiling() else stage(name)
+
+    @contextmanager
+    def _waited_stage(self, name: str) -> Iterator[None]:
+        with stage(name):
+            yield
+            self.queue.finish()
+
+    def _build(self, file: str, name: str, half: bool) -> _Kernel:
+        with stage("build kernels"):
+            if (file, half) not in self._programs:
+                self._programs[file, half] = self._compile(file, half)
+            compiled = cl.Kernel(self._programs[file, half], name)
+            parameters = sources.parameters(file, name)
+            compiled.set_scalar_arg_dtypes(list(parameters.values()))
+        most = compiled.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
+        group = min(self.tuning.group, most, self.device.max_work_item_sizes[0])
+        self._kernels[name, half] = _Kernel(compiled, tuple(parameters), group)
+        return self._kernels[name, half]
+
+    def _compile(self, file: str, half: bool) -> cl.Program:
+        options = ["-w", "-cl-std=CL1.2", f"-DGROUP={self.tuning.group}", f"-DLANES={self.tuning.lanes}"]
+        if half:
+            options.append("-DINPUT_HALF")
+        if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        try:
+            with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                return cl.Program(self.context, sources.source(file)).build(options, [self.device])
+        except cl.Error as error:
+            lines = str(error).splitlines()
+            reason = next((line for line in lines if "error" in line), lines[0]).removeprefix("error: ")
+            raise DeviceError(f"{self.name} cannot build kernels ({reason})", log=str(error)) from error

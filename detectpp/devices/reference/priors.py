@@ -1,0 +1,26 @@
+"""Prior boxes and anchor grids."""
+
+import numpy as np
+
+from detectpp.arrays import Array
+from detectpp.devices.plans import PriorBox, PriorGrid
+from detectpp.devices.reference.maths import cell_positions, floats
+
+
+def priorbox(plan: PriorBox) -> tuple[Array, Array]:
+    centres = (cell_positions(plan.height, plan.width)[:, None] + plan.offset) * floats(
+        plan.step_x, plan.step_y
+    )
+    reach = floats(*plan.shapes) / 2
+    boxes = np.concatenate([centres - reach, centres + reach], axis=-1)
+    sides = np.tile(floats(plan.input_width, plan.input_height), 2)
+    if plan.clip:
+        boxes = boxes.clip(0, sides)
+    if plan.normalize:
+        boxes /= sides
+    return boxes, np.broadcast_to(floats(*plan.variance), boxes.shape)
+
+
+def priorgrid(plan: PriorGrid, anchors: Array) -> Array:
+    shifts = (cell_positions(plan.height, plan.width) + plan.offset) * floats(plan.stride_x, plan.stride_y)
+    return np.asarray(anchors + np.tile(shifts, 2)[:, None])

@@ -1,0 +1,39 @@
+"""What detectpp raises.
+
+A message is one line: what was found, what was expected, the way out. It names a parameter as
+`like_this`, in backticks, so that the command line can respell it as an option.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+class DetectppError(Exception):
+    """The base of every error that detectpp raises."""
+
+
+class InputError(DetectppError, ValueError):
+    """A tensor, file or parameter is wrong."""
+
+
+class DeviceError(DetectppError, RuntimeError):
+    """A device is missing or failed. After a failed build, `log` is what the compiler said."""
+
+    def __init__(self, message: str, log: str = "") -> None:
+        super().__init__(message)
+        self.log = log
+
+
+@contextmanager
+def about(subject: object) -> Iterator[None]:
+    """Put the name of a file, or of a place in one, before the message of any failure to use it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{subject}: {error}") from error.__cause__
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise InputError(f"{subject}: {error.strerror or error}") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{subject}: is not UTF-8 text; check the file, or save it as UTF-8") from error

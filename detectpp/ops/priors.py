@@ -1,0 +1,148 @@
+"""Prior boxes and anchor grids."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from detectpp import arrays, checks
+from detectpp.arrays import Tensor
+from detectpp.checks import Number, Numbers, Pair
+from detectpp.devices import DeviceChoice
+from detectpp.devices.plans import PriorBox, PriorGrid, Sizes
+from detectpp.errors import InputError
+from detectpp.ops.execute import execute
+
+
+class Priors(NamedTuple):
+    boxes: Tensor
+    variances: Tensor
+
+
+def priorbox(
+    *,
+    feature_size: Pair,
+    input_size: Pair,
+    min_sizes: Numbers = (),
+    max_sizes: Numbers = (),
+    aspect_ratios: Numbers = (),
+    flip: bool = True,
+    order: str = "max_first",
+    widths: Numbers = (),
+    heights: Numbers = (),
+    step: Pair = (0, 0),
+    offset: Number = 0.5,
+    clip: str = "none",
+    variances: Numbers = (0.1,),
+    normalize: bool = True,
+    device: DeviceChoice = None,
+) -> Priors:
+    """The priors of one SSD layer: P shapes centred on each cell, as two `(H·W·P, 4)` arrays.
+
+    The shapes come from `min_sizes`, `max_sizes` and `aspect_ratios` (width / height), or are listed by
+    `widths` and `heights`, all in input pixels. `clip` is `none`, `corners` or `size`.
+    """
+    height, width = checks.size("feature_size", feature_size)
+    input_height, input_width = checks.size("input_size", input_size)
+    shapes = _shapes(
+        checks.several("min_sizes", min_sizes, checks.positive),
+        checks.several("max_sizes", max_sizes, checks.positive),
+        _ratios(checks.several("aspect_ratios", aspect_ratios, checks.positive), flip),
+        checks.choice("order", order, ("max_first", "max_last")) == "max_last",
+        checks.several("widths", widths, checks.positive),
+        checks.several("heights", heights, checks.positive),
+    )
+    if checks.choice("clip", clip, ("none", "corners", "size")) == "size":
+        shapes = tuple((min(w, input_width), min(h, input_height)) for w, h in shapes)
+    steps = checks.pair("step", step, checks.not_negative)
+    step_y, step_x = steps if all(steps) else (input_height / height, input_width / width)
+    variance = checks.several("variances", variances, checks.positive)
+    if len(variance) not in (1, 4):
+        checks.refuse("variances", variances, "one number or four")
+    plan = PriorBox(
+        height=height,
+        width=width,
+        shapes=shapes,
+        variance=(variance * 4)[:4],
+        step_y=step_y,
+        step_x=step_x,
+        offset=checks.number("offset", offset),
+        input_height=input_height,
+        input_width=input_width,
+        clip=clip == "corners",
+        normalize=bool(normalize),
+    )
+    return Priors(*execute(plan, [], (height * width * len(shapes), 4), device, dtypes=[np.float32] * 2))
+
+
+def _ratios(given: tuple[float, ...], flip: bool) -> list[float]:
+    ratios = [1.0]
+    for ratio in given:
+        if all(abs(ratio - listed) >= 1e-6 for listed in ratios):
+            ratios += [ratio, 1 / ratio] if flip else [ratio]
+    return ratios[1:]
+
+
+def _shapes(
+    min_sizes: tuple[float, ...],
+    max_sizes: tuple[float, ...],
+    ratios: list[float],
+    max_last: bool,
+    widths: tuple[float, ...],
+    heights: tuple[float, ...],
+) -> Sizes:
+    if bool(min_sizes) == bool(widths or heights) or (not min_sizes and (max_sizes or ratios)):
+        raise InputError(
+            "give either `min_sizes`, with any `max_sizes` and `aspect_ratios`, or `widths` and `heights`"
+        )
+    if len(widths) != len(heights):
+        raise InputError(
+            f"there are {len(widths)} `widths` and {len(heights)} `heights`; give as many of each"
+        )
+    if max_sizes and (len(max_sizes) != len(min_sizes) or any(np.less(max_sizes, min_sizes))):
+        checks.refuse(
+            "max_sizes", list(max_sizes), f"one for each of `min_sizes` {list(min_sizes)}, and no smaller"
+        )
+    shapes = list(zip(widths, heights, strict=True))
+    for at, size in enumerate(min_sizes):
+        between = [(side := math.sqrt(size * max_sizes[at]), side)] if max_sizes else []
+        oblongs = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
+        shapes += [(size, size), *(oblongs + between if max_last else between + oblongs)]
+    return tuple(shapes)
+
+
+def priorgrid(
+    anchors: Tensor,
+    *,
+    feature_size: Pair,
+    input_size: Pair | None = None,
+    grid_size: Pair = (0, 0),
+    stride: Pair = (0, 0),
+    offset: Number = 0.5,
+    flatten: bool = True,
+    device: DeviceChoice = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Move `(A, 4)` anchors, in pixels around the origin, to each cell of a grid.
+
+    On each axis a `grid_size` of 0 means `feature_size`, and a `stride` of 0 means `input_size` over the
+    grid size. The result is `(GH·GW·A, 4)`, or `(GH, GW, A, 4)` without `flatten`.
+    """
+    is_half = getattr(anchors, "dtype", None) == np.float16
+    anchors = (arrays.activations if is_half else arrays.reals)("the anchor array", anchors)
+    arrays.check_axes("the anchor array", anchors, "anchors", 4)
+    feature, grid = (
+        checks.size("feature_size", feature_size),
+        checks.pair("grid_size", grid_size, checks.index),
+    )
+    height, width = grid[0] or feature[0], grid[1] or feature[1]
+    stride_y, stride_x = checks.pair("stride", stride, checks.not_negative)
+    if not (stride_y and stride_x):
+        if input_size is None:
+            raise InputError("the stride is not known; give `stride` or `input_size`")
+        input_height, input_width = checks.size("input_size", input_size)
+        stride_y, stride_x = stride_y or input_height / height, stride_x or input_width / width
+    count = anchors.shape[0]
+    plan = PriorGrid(height, width, count, stride_y, stride_x, checks.number("offset", offset))
+    shape = (height * width * count, 4) if flatten else (height, width, count, 4)
+    return execute(plan, [anchors], shape, device, out)[0]

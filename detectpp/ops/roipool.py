@@ -1,0 +1,116 @@
+"""Pooling over regions of interest.
+
+`x` is `(N, C, H, W)`, and `rois` is `(R, 5)`: image, x1, y1, x2, y2. A row whose image is -1 is padding and
+gives zeros. The result is `(R, depth, *output_size)`.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from detectpp import arrays, checks
+from detectpp.arrays import Array, Tensor
+from detectpp.checks import Number, Pair
+from detectpp.devices import DeviceChoice
+from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiPool
+from detectpp.errors import InputError
+from detectpp.ops.execute import execute
+
+
+def psroi_average(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_size: Pair,
+    output_dim: int | None = None,
+    spatial_scale: Number = 1.0,
+    convention: str = "rfcn",
+    device: DeviceChoice = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Position-sensitive average: output `(d, i, j)` is the mean of bin `(i, j)` in channel `(d·PH + i)·PW + j`.
+
+    The `rfcn` and `torchvision` conventions place the bins differently. `output_dim` follows from the channels.
+    """
+    x, rois, shared = _prepare(x, rois, output_size, spatial_scale)
+    rule = BinRule[checks.choice("convention", convention, ("rfcn", "torchvision")).upper()]
+    shared["depth"] = _depth(x, "output_size", checks.size("output_size", output_size), output_dim)
+    return _run(PsRoiAverage(**shared, rule=rule), x, rois, device, out)
+
+
+def psroi_bilinear(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_size: Pair,
+    spatial_bins: Pair,
+    output_dim: int | None = None,
+    spatial_scale: Number = 1.0,
+    device: DeviceChoice = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Position-sensitive bilinear: the mean of the ROI's sub-boxes, each resampled from its own channels.
+
+    Scaled ROIs are fractions of the map. Sub-box `(v, u)` reads channel `(v·BX + u)·D + d`.
+    """
+    x, rois, shared = _prepare(x, rois, output_size, spatial_scale)
+    bins = checks.size("spatial_bins", spatial_bins)
+    shared["depth"] = _depth(x, "spatial_bins", bins, output_dim)
+    return _run(PsRoiBilinear(**shared, bins_y=bins[0], bins_x=bins[1]), x, rois, device, out)
+
+
+def _prepare(
+    x: Tensor, rois: Tensor, output_size: Pair, spatial_scale: Number
+) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """The checked arrays, and the fields that every plan has."""
+    x, rois = arrays.activations("the tensor", x), arrays.reals("the ROI array", rois)
+    arrays.check_axes("the tensor", x, "batch", "channels", "height", "width")
+    arrays.check_axes("the ROI array", rois, "rois", 5)
+    scale = checks.positive("spatial_scale", spatial_scale)
+    _check_rois(arrays.to_host(rois), x.shape[0], scale)
+    return (
+        x,
+        rois,
+        vars(RoiPool(rois.shape[0], *x.shape[1:], *checks.size("output_size", output_size), scale)),
+    )
+
+
+def _check_rois(rois: Array, batch: int, scale: float) -> None:
+    images = rois[:, 0]
+    strays = ~((images >= -1) & (images < batch) & (images == np.floor(images)))
+    if strays.any():
+        row = strays.argmax()
+        raise InputError(
+            f"ROI {row} names image {images[row]:g}, but the batch has {batch}; "
+            "expected rows of (image, x1, y1, x2, y2), with images counted from 0, or -1 for padding"
+        )
+    wild = ~(np.abs(rois[:, 1:], dtype=np.float64) * scale <= checks.MAX_WHOLE).all(1)
+    if wild.any():
+        row = wild.argmax()
+        raise InputError(
+            f"ROI {row} is {rois[row, 1:].tolist()}; expected finite coordinates, "
+            f"within {checks.MAX_WHOLE} cells after `spatial_scale`"
+        )
+
+
+def _depth(x: Tensor, name: str, bins: tuple[int, int], output_dim: int | None) -> int:
+    channels: int = x.shape[1]
+    count = bins[0] * bins[1]
+    if channels % count:
+        raise InputError(
+            f"the tensor has {channels} channels; expected a multiple of the {count} bins of `{name}`"
+        )
+    if output_dim is not None and output_dim != channels // count:
+        raise InputError(
+            f"the tensor has {channels} channels, but {count} bins of depth {output_dim} need "
+            f"{count * checks.whole('output_dim', output_dim)}; try `output_dim` {channels // count}"
+        )
+    return channels // count
+
+
+def _run(plan: RoiPool, x: Tensor, rois: Tensor, device: DeviceChoice, out: Tensor | None) -> Tensor:
+    if not x.shape[0]:  # every ROI is padding, but a device needs a buffer to ignore
+        x = np.zeros((1, *x.shape[1:]), np.float32)
+    return execute(
+        plan, [x, rois], (plan.num_rois, plan.depth, plan.out_height, plan.out_width), device, out
+    )[0]

@@ -1,0 +1,111 @@
+// Helpers that the loader puts before every kernel file.
+//
+// One source serves every device, shaped by two macros from the runtime's tuning:
+//   GROUP  the most work-items in a group: 1 on a CPU, where a group is a plain loop on one core.
+//          A launch may have fewer, and any number gives the same result.
+//   LANES  the floats in a `floatv`: 16 on a CPU, 1 on a GPU, whose work-items are its lanes.
+// INPUT_HALF says that the `input_t` tensor is float16. Arithmetic is float32 either way.
+
+// Bin edges and overlaps must round alike on every device, so nothing fuses unless it asks to.
+#pragma OPENCL FP_CONTRACT OFF
+
+#ifdef INPUT_HALF
+#define input_t half
+#define load(p, i) vload_half(i, p)
+#define load8(p) vload_half8(0, p)
+#define load16(p) vload_half16(0, p)
+#else
+#define input_t float
+#define load(p, i) (p)[i]
+#define load8(p) vload8(0, p)
+#define load16(p) vload16(0, p)
+#endif
+
+#if LANES == 16
+typedef float16 floatv;
+typedef int16 intv;
+#define as_floatv as_float16
+#define as_intv as_int16
+#define load_lanes load16
+#define read_lanes(p) vload16(0, p)
+#define write_lanes(v, p) vstore16(v, 0, p)
+bool any_lane(int16 mask) {
+    const int8 eight = mask.lo | mask.hi;
+    const long2 two = as_long2(eight.lo | eight.hi);
+    return (two.x | two.y) != 0;
+}
+#else
+typedef float floatv;
+typedef int intv;
+#define as_floatv as_float
+#define as_intv as_int
+#define load_lanes(p) load(p, 0)
+#define read_lanes(p) (*(p))
+#define write_lanes(v, p) (*(p) = (v))
+#define any_lane(mask) (mask)
+#endif
+
+#if GROUP == 1
+#define ITEM 0
+#define ITEMS 1
+#define sync_group()
+#else
+#define ITEM ((int)get_local_id(0))
+#define ITEMS ((int)get_local_size(0))
+#define sync_group() barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)
+#endif
+
+// The group shares out [begin, end): one value at a time, or a run of LANES.
+#define FOR_EACH(i, begin, end) for (int i = (begin) + ITEM; i < (end); i += ITEMS)
+#define FOR_EACH_RUN(i, begin, end) for (int i = (begin) + ITEM * LANES; i < (end); i += ITEMS * LANES)
+
+// PoCL calls a library for fmax and fmin. These give b when either is NaN.
+#define LARGER(a, b) ((a) > (b) ? (a) : (b))
+#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
+
+// Up to LANES values that lie `step` apart. Lanes from `count` on hold `fill`.
+INLINE floatv load_run(global const input_t *p, int step, int count, float fill) {
+    if (step == 1 && count >= LANES) return load_lanes(p);
+    float lanes[LANES];
+    for (int i = 0; i < LANES; i++) lanes[i] = i < count ? load(p, i * step) : fill;
+    return read_lanes(lanes);
+}
+
+// Stores the first `count` lanes, or all if there are fewer.
+INLINE void store_run(floatv v, global float *p, int count) {
+    if (count >= LANES) {
+        write_lanes(v, p);
+        return;
+    }
+    float lanes[LANES];
+    write_lanes(v, lanes);
+    for (int i = 0; i < count; i++) p[i] = lanes[i];
+}
+
+// A key that sorts upwards as `value` falls, the lower index first among equals. Not for NaN.
+INLINE ulong rank_key(float value, uint index) {
+    const uint bits = as_uint(value == 0.0f ? 0.0f : value);
+    return (ulong)(bits >> 31 ? bits : bits ^ 0x7fffffffu) << 32 | index;
+}
+
+// Reductions over a group of any size. Every work-item calls them, and gets the result.
+#define DEFINE_REDUCTION(name, type, combine)                                                      \
+    INLINE type name(type value, local type *shared) {                                             \
+        shared[ITEM] = value;                                                                      \
+        sync_group();                                                                              \
+        for (int left = ITEMS; left > 1; left = (left + 1) / 2) {                                  \
+            const int other = ITEM + (left + 1) / 2;                                               \
+            if (other < left) shared[ITEM] = combine(shared[ITEM], shared[other]);                 \
+            sync_group();                                                                          \
+        }                                                                                          \
+        value = shared[0];                                                                         \
+        sync_group();                                                                              \
+        return value;                                                                              \
+    }
+#define PLUS(a, b) ((a) + (b))
+DEFINE_REDUCTION(group_min, ulong, SMALLER)
+DEFINE_REDUCTION(group_sum, float, PLUS)

@@ -1,0 +1,91 @@
+// The YOLO region layer's activations, and the rows of boxes that `yolo_decode` makes of them.
+// Channel a * entries + e is entry e of anchor a; entries = coords + 1 + classes.
+
+#if LANES > 1
+// PoCL's own exp leaves a sigmoid at half the speed of a copy. This is 2^n * e^r with |r| <= ln(2) / 2,
+// good to 3e-7. It gives 0 below -87 and e^88 above 88, which no sigmoid or softmax can tell from the truth.
+INLINE floatv exp_lanes(floatv v) {
+#pragma OPENCL FP_CONTRACT ON
+    const float whole = 12582912.0f;  // adding 1.5 * 2^23 leaves the nearest integer in the low bits
+    const floatv capped = v > 88.0f ? 88.0f : v;
+    const floatv shifted = capped * M_LOG2E_F + whole;
+    const floatv n = shifted - whole;
+    const floatv r = (capped - n * 0.693145751953125f) - n * 1.42860677e-6f;  // ln 2 in two parts
+    floatv series = r * (1.0f / 720) + 1.0f / 120;
+    series = series * r + 1.0f / 24;
+    series = series * r + 1.0f / 6;
+    series = series * r + 0.5f;
+    series = series * r + 1.0f;
+    series = series * r + 1.0f;
+    return v < -87.0f ? 0.0f : series * as_floatv((as_intv(shifted) + 127) << 23);
+}
+#else
+#define exp_lanes exp
+#endif
+
+// The cut-off keeps results out of the denormal range, where CPUs are slow.
+INLINE floatv sigmoid_lanes(floatv v) { return v < -87.0f ? 0.0f : 1.0f / (1.0f + exp_lanes(-v)); }
+
+INLINE bool is_size(int entry, int coords) { return entry >= 2 && entry < coords; }
+
+// Logistic mode on NCHW input, where no value depends on another. A group takes `span` cells of one plane.
+// x, y: [planes, cells].
+kernel void region_planes(global const input_t *x, global float *y, int cells, int entries, int coords,
+                          int span) {
+    const int spans = ceil_div(cells, span);
+    const int plane = get_group_id(0) / spans;
+    const int begin = get_group_id(0) % spans * span, end = min(begin + span, cells);
+    const bool copied = is_size(plane % entries, coords);
+    x += plane * cells;
+    y += plane * cells;
+    FOR_EACH_RUN(cell, begin, end) {
+        const floatv v = load_run(x + cell, 1, end - cell, 0.0f);
+        store_run(copied ? v : sigmoid_lanes(v), y + cell, end - cell);
+    }
+}
+
+// Either mode and layout. A work-item takes every entry of one anchor at LANES cells.
+// x: [batch] images, whose channels lie `channel_step` apart and cells `cell_step`.
+// y: [batch, num_anchors * entries, cells].
+kernel void region_cells(global const input_t *x, global float *y, int batch, int num_anchors, int cells,
+                         int entries, int coords, int softmax, int channel_step, int cell_step) {
+    const int runs = ceil_div(cells, LANES);
+    const int block = get_global_id(0) / runs, cell = get_global_id(0) % runs * LANES;
+    if (block >= batch * num_anchors) return;
+    const int anchor = block % num_anchors, count = cells - cell;
+    x += (block - anchor) * entries * cells + anchor * entries * channel_step + cell * cell_step;
+    y += block * entries * cells + cell;
+#define ENTRY(e) load_run(x + (e) * channel_step, cell_step, count, 0.0f)
+
+    const int first_joint = softmax ? coords + 1 : entries;
+    for (int e = 0; e < first_joint; e++) {
+        const floatv v = ENTRY(e);
+        store_run(is_size(e, coords) ? v : sigmoid_lanes(v), y + e * cells, count);
+    }
+    floatv top = -INFINITY, sum = 0.0f;
+    for (int e = first_joint; e < entries; e++) {
+        const floatv v = ENTRY(e);
+        top = LARGER(v, top);
+    }
+    for (int e = first_joint; e < entries; e++) sum += exp_lanes(ENTRY(e) - top);
+    for (int e = first_joint; e < entries; e++)
+        store_run(exp_lanes(ENTRY(e) - top) / sum, y + e * cells, count);
+}
+
+// A work-item writes one row of (cx, cy, w, h, objectness, class scores).
+// t: [batch, num_anchors, entries, height, width], activated. anchors: [num_anchors] sizes, in fractions.
+// y: [batch, height, width, num_anchors, entries].
+kernel void yolo_decode(global const float *t, global const float2 *anchors, global float *y, int batch,
+                        int num_anchors, int height, int width, int entries, float scale_xy) {
+    const int row = get_global_id(0), cells = height * width;
+    if (row >= batch * cells * num_anchors) return;
+    const int anchor = row % num_anchors, cell = row / num_anchors % cells, image = row / num_anchors / cells;
+    t += (image * num_anchors + anchor) * entries * cells + cell;
+    y += row * entries;
+    y[0] = (cell % width + (t[0] - 0.5f) * scale_xy + 0.5f) / width;
+    y[1] = (cell / width + (t[cells] - 0.5f) * scale_xy + 0.5f) / height;
+    y[2] = exp(t[2 * cells]) * anchors[anchor].x;
+    y[3] = exp(t[3 * cells]) * anchors[anchor].y;
+    const float objectness = y[4] = t[4 * cells];
+    for (int e = 5; e < entries; e++) y[e] = objectness * t[e * cells];
+}

@@ -1,0 +1,67 @@
+"""The devices that tests run on, and the corpus of real tensors."""
+
+import os
+from functools import cache
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from detectpp import DeviceError
+from detectpp.devices import select
+from detectpp.devices.opencl.device import OpenCL
+from detectpp.devices.opencl.discovery import first_working
+from detectpp.devices.opencl.runtime import Runtime, Tuning
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=40,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+# The GPU's shape of kernel, with a group that is no power of two and a span that small inputs cross.
+ODD_TUNING = Tuning(group=12, lanes=1, span=40)
+
+
+@cache
+def open_device(name):
+    if name == "numpy":
+        return select("numpy")
+    try:
+        device = first_working(os.environ.get("DETECTPP_DEVICE", "auto"))
+    except DeviceError as error:
+        if os.environ.get("DETECTPP_REQUIRE_OPENCL"):
+            raise
+        pytest.skip(str(error))
+    if name == "opencl":
+        return device
+    return OpenCL(Runtime(device.runtime.context, device.runtime.device, ODD_TUNING))
+
+
+@pytest.fixture(params=["opencl", "retuned", "numpy"])
+def device(request):
+    return open_device(request.param)
+
+
+@pytest.fixture(params=["opencl", "retuned"])
+def kernels(request):
+    """An OpenCL device, to compare with the reference."""
+    return open_device(request.param)
+
+
+@pytest.fixture
+def opencl():
+    return open_device("opencl")
+
+
+@pytest.fixture(scope="session")
+def corpus():
+    """Real tensors with their own frameworks' answers. Their licences keep them out of this repository."""
+    folder = os.environ.get("DETECTPP_CORPUS")
+    if not folder:
+        pytest.skip("DETECTPP_CORPUS is not set")
+    return Path(folder)
