@@ -31,18 +31,20 @@ def to_host(array: Tensor) -> Array:
 
 def check_size(name: str, shape: Shape) -> None:
     if math.prod(shape) > MAX_ELEMENTS:
-        raise InputError(
-            f"{name} of shape {shape} is past the limit of {MAX_ELEMENTS:,} values; split the work"
-        )
+        raise InputError(f"{name} of shape {shape} is past the limit of {MAX_ELEMENTS:,} values; split the work")
+
+
+def _as_array(name: str, value: object) -> Array:
+    try:
+        return np.asarray(value)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"{name} is not one array of numbers: {error}") from error
 
 
 def _ready(name: str, value: Tensor, kinds: str, expected: str, dtypes: Sequence[DTypeLike]) -> Tensor:
     """`value` in one of `dtypes`: its own if that is among them, or else the first."""
     if not on_device(value):
-        try:
-            value = np.asarray(value)
-        except (TypeError, ValueError) as error:
-            raise InputError(f"{name} is not one array of numbers: {error}") from error
+        value = _as_array(name, value)
     check_size(name, value.shape)
     if value.dtype.kind not in kinds and value.size:
         raise InputError(f"{name} holds {value.dtype} values; expected {expected}")
@@ -63,6 +65,21 @@ def _ready(name: str, value: Tensor, kinds: str, expected: str, dtypes: Sequence
 def activations(name: str, value: Tensor) -> Tensor:
     """A network's output, as float32 or float16. Integers are refused, because they lack their scale."""
     return _ready(name, value, "f", "floats (dequantise integers first)", (np.float32, np.float16))
+
+
+def stored(name: str, value: Tensor) -> Tensor:
+    """A network's output as float32 or float16, or quantised to 8 or 16 bits."""
+    if not on_device(value) and not isinstance(value, np.ndarray):
+        value = _as_array(name, value)
+    if value.dtype.kind in "iu" and value.dtype.itemsize <= 2:
+        return _ready(name, value, "iu", "", (np.int16, np.uint16, np.int8, np.uint8))
+    return _ready(name, value, "f", "floats, or integers of 8 or 16 bits", (np.float32, np.float16))
+
+
+def alike(*tensors: Tensor) -> list[Tensor]:
+    """Activations in one type, for a kernel that reads them all."""
+    mixed = len({tensor.dtype for tensor in tensors}) > 1
+    return [reals("a tensor beside a float32 one", tensor) if mixed else tensor for tensor in tensors]
 
 
 def reals(name: str, value: Tensor) -> Tensor:

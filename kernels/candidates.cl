@@ -1,72 +1,151 @@
-// Thresholds, decodes and piles up the candidates of one detector head, in one pass.
+// Thresholds, decodes and piles up the candidates of one detector head, of any family, in one pass.
+//
+// Nearly every row is hopeless, and its gate shows that: its objectness, or else its scores. So the gate is
+// read in bulk, as stored, and only rows with a value above `gate_hopeless` are examined.
 
-#include "pile.cl"
+#include "heads.cl"
 
-enum { LOGITS, REGION, ACTIVATED };  // as plans.Values
+typedef struct {
+    global const uchar *boxes, *scores, *objectness, *class_ids, *extras;  // the last three may be null
+    global const float *anchors, *priors;
+} Tensors;
 
-INLINE float sigmoid(float v) { return 1.0f / (1.0f + exp(-v)); }
+INLINE Candidate decode_row(global const Head *head, Tensors in, Place at) {
+    Candidate row = {0.0f};
+    if (head->oriented) row.angle = decode_angle(head, fields_at(in.extras, &head->extras, at));
+    row.box = decode_box(head, at, fields_at(in.boxes, &head->boxes, at), row.angle, in.anchors, in.priors);
+    row.index = (uint)(head->first_row + at.cell * head->num_anchors + at.anchor) * head->num_classes;
+    if (in.class_ids) {
+        const float named = rint(field(fields_at(in.class_ids, &head->class_ids, at), 0));
+        if (named >= 0.0f && named <= 16777216.0f) row.class_id = named;
+        else row.box = NAN;
+    }
+    return row;
+}
 
-// A work-item takes one anchor at one cell at a time, and a group `span` cells of one anchor.
-// Field f of an anchor is at image * image_step + anchor * anchor_step + cell * cell_step + f * field_step;
-// the fields are x, y, w, h, objectness and the classes. anchors: [num_anchors] sizes in input pixels.
-// No stored value at or below `hopeless` can give a passing score, so most cells cost one read.
-kernel void find_candidates(global const input_t *x, global const float2 *anchors, global Candidate *pile,
-                            global Tally *tallies, int capacity, int height, int width, int num_anchors,
-                            int num_classes, int image_step, int anchor_step, int cell_step, int field_step,
-                            float stride_y, float stride_x, float scale_xy, int softmax, int squared_sizes,
-                            int first_row, int values, int multi_label, float score_threshold, float hopeless,
-                            int span) {
-    const int cells = height * width, spans = ceil_div(cells, span), begin = get_group_id(0) % spans * span;
-    const int anchor = get_group_id(0) / spans % num_anchors, image = get_group_id(0) / spans / num_anchors;
-    const bool logits = values == LOGITS, joint = logits && softmax;
-    global Tally *tally = tallies + image;
-    pile += (size_t)image * capacity;
-    x += image * image_step + anchor * anchor_step;
-#define FIELD(f) load(x, cell * cell_step + (f) * field_step)
-#define ACTIVE(v) (logits ? sigmoid(v) : (v))
+INLINE Candidate as_class(Candidate row, int class_id, float score) {
+    row.class_id += class_id;
+    row.index += class_id;
+    row.score = score;
+    return row;
+}
 
-    FOR_EACH(cell, begin, min(begin + span, cells)) {
-        if (FIELD(4) <= hopeless) continue;
-        const float objectness = ACTIVE(FIELD(4));
-        if (objectness <= score_threshold) continue;
+// Adds each class of one row that passes, or only the best. No score field at or below `hopeless` can pass;
+// under a softmax, that bound is on the field less the row's largest.
+void examine(global const Head *head, Tensors in, Place at, Pile pile) {
+    const float threshold = head->score_threshold, hopeless = head->hopeless;
+    const int classes = head->num_classes, background = head->background;
+    const bool logits = head->logits, joint = logits && head->softmax;
+    float objectness = 1.0f;
+    if (in.objectness) {
+        objectness = field(fields_at(in.objectness, &head->objectness, at), 0);
+        if (logits) objectness = sigmoid(objectness);
+        if (objectness <= threshold) return;
+    }
+    const Fields scores = fields_at(in.scores, &head->scores, at);
+    float top = joint ? -INFINITY : 0.0f, sum = 0.0f;
+    for (int c = 0; joint && c < classes; c++) {
+        const float v = field(scores, c);
+        top = v > top || isnan(v) ? v : top;
+    }
 
-        const float2 offset = (float2)(ACTIVE(FIELD(0)), ACTIVE(FIELD(1)));
-        const float2 corner = (float2)(cell % width, cell / width);
-        const float2 centre = (corner + (offset - 0.5f) * scale_xy + 0.5f) * (float2)(stride_x, stride_y);
-        float2 size = (float2)(FIELD(2), FIELD(3));
-        if (squared_sizes) {
-            size = 2.0f * (float2)(ACTIVE(size.x), ACTIVE(size.y));
-            size *= size;
-        } else {
-            size = values == ACTIVATED ? size / (1.0f - size) : exp(size);
+    Candidate row;
+    float best_score = threshold;
+    int best = -1;
+    bool decoded = false, damaged = isnan(objectness);
+    for (int c = 0; c < classes; c++) {
+        const float v = field(scores, c) - top;
+        if (v <= hopeless || c == background) continue;
+        if (joint && sum == 0.0f)
+            for (int other = 0; other < classes; other++) sum += exp(field(scores, other) - top);
+        const float score = objectness * (joint ? exp(v) / sum : logits ? sigmoid(v) : v);
+        if (score <= threshold) continue;
+        if (!decoded) row = decode_row(head, in, at);
+        decoded = true;
+        if (!is_sound(row) || !(score < INFINITY)) {
+            damaged = true;
+        } else if (head->multi_label) {
+            add_candidate(pile, as_class(row, c, score));
+        } else if (score > best_score) {
+            best_score = score;
+            best = c;
         }
-        const float2 reach = size * anchors[anchor] * 0.5f;
-        const float4 box = (float4)(centre - reach, centre + reach);
-        const bool finite = is_finite_box(box);
+    }
+    if (best >= 0) add_candidate(pile, as_class(row, best, best_score));
+    if (damaged) atomic_inc(&pile.tally->dropped);
+}
 
-        float top = -INFINITY, sum = 0.0f;
-        for (int c = 0; joint && c < num_classes; c++) top = LARGER(FIELD(5 + c), top);
-        for (int c = 0; joint && c < num_classes; c++) sum += exp(FIELD(5 + c) - top);
+// Whether any of `count` neighbouring values is above `hopeless`, or NaN.
+INLINE bool any_hope(global const input_t *p, int count, float hopeless) {
+    intv hope = 0;
+    if (count >= LANES) {
+        for (int i = 0; i < count; i += LANES) hope |= !(load_lanes(p + min(i, count - LANES)) <= hopeless);
+        return any_lane(hope);
+    }
+    for (int i = 0; i < count; i++)
+        if (!(load(p, i) <= hopeless)) return true;
+    return false;
+}
 
-        const uint index = (uint)(first_row + cell * num_anchors + anchor) * num_classes;
-        float best_score = score_threshold;
-        int best = -1;
-        bool damaged = isnan(objectness);
-        for (int c = 0; c < num_classes; c++) {
-            const float v = FIELD(5 + c);
-            if (!joint && v <= hopeless) continue;
-            const float score = objectness * (joint ? exp(v - top) / sum : ACTIVE(v));
-            if (score <= score_threshold) continue;
-            if (isnan(score) || !finite) {
-                damaged = true;
-            } else if (multi_label) {
-                add_candidate(pile, tally, capacity, box, score, c, index + c);
-            } else if (score > best_score) {
-                best_score = score;
-                best = c;
+// A work-item takes RUNS runs of LANES cells, of one anchor in one image.
+kernel void find_candidates(global const Head *head, global const input_t *gate, global const uchar *boxes,
+                            global const uchar *scores, global const uchar *objectness,
+                            global const uchar *class_ids, global const uchar *extras,
+                            global const float *anchors, global const float *priors, global Candidate *pile,
+                            global Tally *tallies, int capacity) {
+    const int cells = head->height * head->width, parts = ceil_div(cells, RUNS * LANES);
+    const int block = get_global_id(0) / parts, begin = get_global_id(0) % parts * RUNS * LANES;
+    const int count = min(RUNS * LANES, cells - begin), fields = head->gate_fields;
+    const int cell_step = head->gate.cell_step, field_step = head->gate.field_step;
+    const float hopeless = head->gate_hopeless;
+    Place at = {block / head->num_anchors, block % head->num_anchors, begin};
+    if (at.image >= head->batch) return;
+    gate += first_field(&head->gate, at);
+
+    int hopes[RUNS * LANES];
+    int done = 0;
+    if (cell_step == 1 && (field_step > 1 || fields == 1)) {
+        // Each field is a plane. Eight at a time is as many streams as a CPU fetches ahead.
+        done = count / LANES * LANES;
+        for (int f = 0; f < fields; f += 8)
+            for (int i = 0; i < done; i += LANES) {
+                intv hope = f ? read_lanes(hopes + i) : 0;
+#pragma unroll
+                for (int k = 0; k < 8; k++)
+                    hope |= !(load_lanes(gate + min(f + k, fields - 1) * field_step + i) <= hopeless);
+                write_lanes(hope, hopes + i);
             }
+    }
+    for (int i = done; i < count; i++) {
+        hopes[i] = field_step == 1 && any_hope(gate + i * cell_step, fields, hopeless);
+        for (int f = 0; field_step > 1 && f < fields; f++)
+            hopes[i] |= !(load(gate, i * cell_step + f * field_step) <= hopeless);
+    }
+
+    const Tensors in = {boxes, scores, objectness, class_ids, extras, anchors, priors};
+    for (int i = 0; i < count; i++, at.cell++)
+        if (hopes[i]) examine(head, in, at, pile_of(pile, tallies, capacity, at.image));
+}
+
+// Reads the keypoints or mask coefficients of the survivors that came from this head.
+// A group takes one image, and a work-item one field at a time. gathered: [survivors, count].
+kernel void gather_extras(global const Head *head, global const uchar *extras, global const Tally *tallies,
+                          global const Candidate *survivors, global float *gathered) {
+    const int image = get_group_id(0), first = tallies[image].start, count = head->count;
+    FOR_EACH(i, first * count, (first + tallies[image].kept) * count) {
+        const int row = (int)(survivors[i / count].index / head->num_classes) - head->first_row;
+        if (row < 0 || row >= head->height * head->width * head->num_anchors) continue;
+        const Place at = {image, row % head->num_anchors, row / head->num_anchors};
+        float v = field(fields_at(extras, &head->extras, at), i % count);
+        const int axis = head->point_size ? i % head->point_size : -1;
+        if (axis >= 0 && head->coding != DISTANCES) {
+            v *= axis == 0 ? head->point_x : axis == 1 ? head->point_y : 1.0f;
+        } else if (axis == 2) {
+            v = sigmoid(v);
+        } else if (axis >= 0) {
+            const float2 point = corner_of(head, at) + (head->squashed ? 2.0f * v : v + 0.5f);
+            v = axis == 0 ? point.x * head->unit_x : point.y * head->unit_y;
         }
-        if (best >= 0) add_candidate(pile, tally, capacity, box, best_score, best, index + best);
-        if (damaged) atomic_inc(&tally->dropped);
+        gathered[i] = v;
     }
 }

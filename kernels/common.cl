@@ -1,24 +1,25 @@
 // Helpers that the loader puts before every kernel file.
 //
-// One source serves every device, shaped by two macros from the runtime's tuning:
+// One source serves every device, shaped by three macros from the runtime's tuning:
 //   GROUP  the most work-items in a group: 1 on a CPU, where a group is a plain loop on one core.
 //          A launch may have fewer, and any number gives the same result.
 //   LANES  the floats in a `floatv`: 16 on a CPU, 1 on a GPU, whose work-items are its lanes.
-// INPUT_HALF says that the `input_t` tensor is float16. Arithmetic is float32 either way.
+//   RUNS   the `floatv`s that a work-item scans at a stretch: many on a CPU, 1 on a GPU.
+// A program is built for one `input_t`, the stored type of its main tensor. Arithmetic is always float32.
 
 // Bin edges and overlaps must round alike on every device, so nothing fuses unless it asks to.
 #pragma OPENCL FP_CONTRACT OFF
 
 #ifdef INPUT_HALF
-#define input_t half
 #define load(p, i) vload_half(i, p)
+#define load4(p) vload_half4(0, p)
 #define load8(p) vload_half8(0, p)
 #define load16(p) vload_half16(0, p)
 #else
-#define input_t float
-#define load(p, i) (p)[i]
-#define load8(p) vload8(0, p)
-#define load16(p) vload16(0, p)
+#define load(p, i) ((float)(p)[i])
+#define load4(p) convert_float4(vload4(0, p))
+#define load8(p) convert_float8(vload8(0, p))
+#define load16(p) convert_float16(vload16(0, p))
 #endif
 
 #if LANES == 16

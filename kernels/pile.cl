@@ -1,8 +1,8 @@
 // The pile: where candidates wait for NMS, whatever found them. Each image has `capacity` slots and a tally.
 
-typedef struct {  // as plans.CANDIDATE
-    float box[4];
-    float score;
+typedef struct {  // as search.CANDIDATE
+    float4 box;
+    float angle, score;
     int class_id;
     uint index;  // unique in an image; the lower wins a tie, so the order of the pile never matters
 } Candidate;
@@ -14,15 +14,43 @@ typedef struct {  // as nms.TALLY
     int start;  // where the image's survivors begin in the output
 } Tally;
 
-INLINE bool is_finite_box(float4 box) { return all(fabs(box) < INFINITY); }
+typedef struct {  // one image's part
+    global Candidate *slots;
+    global Tally *tally;
+    int capacity;
+} Pile;
 
-// `pile` and `tally` are one image's.
-INLINE void add_candidate(global Candidate *pile, global Tally *tally, int capacity, float4 box, float score,
-                          int class_id, uint index) {
-    const int slot = atomic_inc(&tally->found);
-    if (slot >= capacity) return;
-    vstore4(box, 0, pile[slot].box);
-    pile[slot].score = score;
-    pile[slot].class_id = class_id;
-    pile[slot].index = index;
+INLINE Pile pile_of(global Candidate *pile, global Tally *tallies, int capacity, int image) {
+    const Pile part = {pile + (size_t)image * capacity, tallies + image, capacity};
+    return part;
+}
+
+INLINE bool is_sound(Candidate c) {
+    return all(fabs(c.box) < INFINITY) && fabs(c.angle) < INFINITY && !isnan(c.score);
+}
+
+INLINE void add_candidate(Pile pile, Candidate candidate) {
+    const int slot = atomic_inc(&pile.tally->found);
+    if (slot < pile.capacity) pile.slots[slot] = candidate;
+}
+
+INLINE void add_if_sound(Pile pile, Candidate candidate) {
+    if (is_sound(candidate)) add_candidate(pile, candidate);
+    else atomic_inc(&pile.tally->dropped);
+}
+
+INLINE float4 corners_of(float2 centre, float2 size) {
+    return (float4)(centre - size * 0.5f, centre + size * 0.5f);
+}
+
+// SSD's rule: `change` moves a prior's centre in units of its size, and multiplies its size by e^change.
+INLINE float4 change_prior(float4 prior, float4 change) {
+    const float2 size = prior.hi - prior.lo;
+    return corners_of((prior.lo + prior.hi) * 0.5f + change.lo * size, exp(change.hi) * size);
+}
+
+// Unlike clamp, this keeps NaN.
+INLINE float4 clip_box(float4 box, float width, float height) {
+    const float4 most = (float4)(width, height, width, height);
+    return box < 0.0f ? 0.0f : box > most ? most : box;
 }

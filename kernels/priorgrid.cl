@@ -5,7 +5,5 @@ kernel void priorgrid(global const input_t *anchors, global float *boxes, int he
     const int box = get_global_id(0), cell = box / num_anchors;
     if (cell >= height * width) return;
     const float2 shift = ((float2)(cell % width, cell / width) + offset) * (float2)(stride_x, stride_y);
-    anchors += box % num_anchors * 4;
-    const float4 anchor = (float4)(load(anchors, 0), load(anchors, 1), load(anchors, 2), load(anchors, 3));
-    vstore4(anchor + shift.xyxy, box, boxes);
+    vstore4(load4(anchors + box % num_anchors * 4) + shift.xyxy, box, boxes);
 }

@@ -3,7 +3,7 @@
 // y: [num_rois, depth, out_height, out_width].
 // The host guarantees that an image is in the batch or -1, and that |coordinate * scale| <= 2^24.
 
-enum { RFCN, TORCHVISION };  // as plans.BinRule
+enum { RFCN, TORCHVISION, FAST_RCNN };  // as plans.BinRule
 
 // The cells [lo, hi) of one bin along one axis.
 INLINE int2 bin_edges(int rule, float start, float end, float scale, int bin, int bins, int size) {
@@ -13,9 +13,10 @@ INLINE int2 bin_edges(int rule, float start, float end, float scale, int bin, in
         const float2 edges = (float2)(floor(a + bin * step), ceil(a + (bin + 1) * step));
         return convert_int2(clamp(edges, 0.0f, (float)size));
     }
-    const long a = round(start * scale), length = max((long)round(end * scale) - a, 1L);
+    const long closed = rule == FAST_RCNN;  // whether an ROI includes its last cell
+    const long a = round(start * scale), length = max((long)round(end * scale) - a + closed, 1L);
     const long2 edges = a + (long2)(bin * length / bins, ((bin + 1) * length + bins - 1) / bins);
-    return convert_int2(clamp(edges, 0L, size - 1L));
+    return convert_int2(clamp(edges, 0L, size - 1L + closed));
 }
 
 // A work-item finds the edges of one row or column of bins. Those of a padding ROI are empty.
@@ -128,4 +129,65 @@ kernel void psroi_bilinear(global const input_t *x, global const float *rois, gl
         }
     }
     y[at] = sum / (bins_y * bins_x);
+}
+
+// A work-item finds the largest cell of one bin of one channel. NaN never wins.
+kernel void roi_max(global const input_t *x, global const float *rois, global const int2 *edges, global float *y,
+                    int num_rois, int depth, int height, int width, int out_height, int out_width) {
+    const int at = get_global_id(0), bins = out_height * out_width, roi = at / bins / depth;
+    if (roi >= num_rois) return;
+    edges += roi * (out_height + out_width);
+    const int2 rows = edges[at % bins / out_width], columns = edges[out_height + at % out_width];
+    float top = rows.x < rows.y && columns.x < columns.y ? -INFINITY : 0.0f;
+    x += (max((int)rois[roi * 5], 0) * depth + at / bins % depth) * height * width;
+    for (int row = rows.x; row < rows.y; row++)
+        for (int column = columns.x; column < columns.y; column++) top = LARGER(load(x, row * width + column), top);
+    y[at] = top;
+}
+
+typedef struct {  // one bin of roi_align along one axis
+    float start, length;
+    int samples;
+    int first, stop;  // the samples that may fall on the map, so that a vast ROI costs no more than the map
+} Samples;
+
+INLINE Samples samples_of(float from, float to, int bin, int bins, int size, int aligned, int sampling_ratio) {
+    const float length = (aligned ? to - from : LARGER(to - from, 1.0f)) / bins;
+    Samples s = {from - (aligned ? 0.5f : 0.0f) + bin * length, length, sampling_ratio, 0, sampling_ratio};
+    if (sampling_ratio) return s;
+    s.samples = LARGER(ceil(length), 0.0f);
+    s.stop = s.samples;
+    if (s.samples > size) {
+        const float spacing = length / s.samples;
+        s.first = clamp((-1.0f - s.start) / spacing - 16.0f, 0.0f, (float)s.samples);
+        s.stop = clamp((size - s.start) / spacing + 16.0f, 0.0f, (float)s.samples);
+    }
+    return s;
+}
+
+INLINE float sample_at(Samples s, int t) { return s.start + (t + 0.5f) * s.length / s.samples; }
+
+// A work-item averages the samples of one bin of one channel.
+kernel void roi_align(global const input_t *x, global const float *rois, global float *y, int num_rois, int depth,
+                      int height, int width, int out_height, int out_width, float scale, int aligned,
+                      int sampling_ratio) {
+    const int at = get_global_id(0), bins = out_height * out_width, roi = at / bins / depth;
+    if (roi >= num_rois) return;
+    const int image = rois[roi * 5];
+    const float4 box = vload4(0, rois + roi * 5 + 1) * scale;
+    const Samples down = samples_of(box.s1, box.s3, at % bins / out_width, out_height, height, aligned, sampling_ratio);
+    const Samples across = samples_of(box.s0, box.s2, at % out_width, out_width, width, aligned, sampling_ratio);
+    x += (max(image, 0) * depth + at / bins % depth) * height * width;
+    float sum = 0.0f;
+    for (int i = down.first; image >= 0 && i < down.stop; i++) {
+        const float at_y = sample_at(down, i);
+        float part = 0.0f;
+        for (int j = across.first; at_y >= -1.0f && at_y <= height && j < across.stop; j++) {
+            const float at_x = sample_at(across, j);
+            if (at_x >= -1.0f && at_x <= width)
+                part += interpolate(x, width, clamp(at_y, 0.0f, height - 1.0f), clamp(at_x, 0.0f, width - 1.0f));
+        }
+        sum += part;
+    }
+    y[at] = sum / LARGER((float)down.samples * across.samples, 1.0f);
 }

@@ -24,7 +24,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 # The GPU's shape of kernel, with a group that is no power of two and a span that small inputs cross.
-ODD_TUNING = Tuning(group=12, lanes=1, span=40)
+ODD_TUNING = Tuning(group=12, lanes=1, runs=1, span=40)
 
 
 @cache

@@ -10,7 +10,6 @@ CASES = [
     pytest.param(index.parent / case["file"], case, id=f"{case['op']}-{case['name']}")
     for index in sorted(Path(__file__).parent.glob("conformance/*/cases.json"))
     for case in json.loads(index.read_text())
-    if hasattr(ops, case["op"]) and case["params"].get("method", "hard") == "hard"
 ]
 
 
@@ -18,9 +17,7 @@ CASES = [
 def test_matches_the_outside_library(file, case, device):
     with np.load(file) as stored:
         arrays = dict(stored)
-    result = getattr(ops, case["op"])(
-        *(arrays[name] for name in case["inputs"]), **case["params"], device=device
-    )
+    result = getattr(ops, case["op"])(*(arrays[name] for name in case["inputs"]), **case["params"], device=device)
     for name in case["outputs"]:
         got = getattr(result, name) if isinstance(result, tuple) else result
         np.testing.assert_allclose(got, arrays[f"expected_{name}"], case["rtol"], case["atol"], strict=True)

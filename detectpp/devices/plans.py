@@ -1,15 +1,11 @@
-"""What a device is asked to do: an operator's checked parameters, with every shape worked out.
+"""Work whose output shapes are known beforehand: an operator's checked parameters, and its sizes.
 
 The operators make plans, and both devices follow them. Fields are named as the kernels' arguments.
 """
 
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import NamedTuple, TypeAlias
-
-import numpy as np
-
-from detectpp.arrays import Array
+from typing import TypeAlias
 
 Sizes: TypeAlias = tuple[tuple[float, float], ...]
 """`(width, height)` pairs."""
@@ -85,6 +81,7 @@ class Pool:
 class BinRule(IntEnum):
     RFCN = 0
     TORCHVISION = 1
+    FAST_RCNN = 2
 
 
 @dataclass(frozen=True)
@@ -109,77 +106,30 @@ class PsRoiBilinear(RoiPool):
     bins_x: int
 
 
-Plan: TypeAlias = Region | YoloDecode | PriorBox | PriorGrid | Pool | RoiPool
-"""The operators whose output shapes are known beforehand."""
-
-
-class Method(IntEnum):
-    HARD = 0
-    DIOU = 1
-    LINEAR = 2
-    GAUSSIAN = 3
-    NONE = 4
-
-
-NO_LIMIT = 2**31 - 1
+@dataclass(frozen=True)
+class RoiMax(RoiPool):
+    pass
 
 
 @dataclass(frozen=True)
-class Suppression:
-    method: Method
-    iou_threshold: float
-    score_threshold: float  # NaN for none: no score is at or below it
-    class_aware: bool
-    limit: int = NO_LIMIT
-    inclusive: bool = False
-    pixel_offset: int = 0
-    beta: float = 0.6
-    sigma: float = 0.5
-
-
-class Values(IntEnum):
-    """How far a head's values have been activated."""
-
-    LOGITS = 0
-    REGION = 1  # all but the sizes
-    ACTIVATED = 2
+class RoiAlign(RoiPool):
+    aligned: bool
+    sampling_ratio: int
 
 
 @dataclass(frozen=True)
-class Head:
-    """One grid of anchors in one tensor. The steps are in values; see `find_candidates`."""
+class Masks:
+    """Mix one image's prototypes for each detection, and resample the mix inside its box; see `masks.cl`."""
 
-    tensor: int  # its place in the frame
+    count: int
+    channels: int
     height: int
     width: int
-    anchors: Sizes  # in input pixels
-    num_classes: int
-    image_step: int
-    anchor_step: int
+    start: int
+    channel_step: int
     cell_step: int
-    field_step: int
-    stride_y: float
-    stride_x: float
-    scale_xy: float
-    softmax: bool
-    squared_sizes: bool
-    first_row: int  # the rows of earlier heads, which win ties
+    scale: float
+    zero_point: float
 
 
-@dataclass(frozen=True)
-class Search:
-    """Where one frame's candidates are, and which of them count."""
-
-    batch: int
-    heads: tuple[Head, ...]
-    values: Values
-    multi_label: bool
-    score_threshold: float
-
-
-CANDIDATE = np.dtype([("box", "f4", 4), ("score", "f4"), ("class_id", "i4"), ("index", "u4")])
-
-
-class Survivors(NamedTuple):
-    images: list[Array]  # of CANDIDATE, best first
-    dropped: int  # rows with a NaN score or a box that is not finite
+Plan: TypeAlias = Region | YoloDecode | PriorBox | PriorGrid | Pool | RoiPool | Masks

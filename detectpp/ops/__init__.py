@@ -5,22 +5,29 @@ Inputs may be float16; arithmetic and results are float32. Host arrays in give N
 `pyopencl.array` arrays stay on their device. An operator with one output can write it into `out`.
 """
 
+from detectpp.ops.detection_output import detection_output
 from detectpp.ops.nms import Kept, nms
 from detectpp.ops.pool import Pooled, pool
 from detectpp.ops.priors import Priors, priorbox, priorgrid
+from detectpp.ops.proposal import Proposals, proposal
 from detectpp.ops.region import region, yolo_decode
-from detectpp.ops.roipool import psroi_average, psroi_bilinear
+from detectpp.ops.roipool import psroi_average, psroi_bilinear, roi_align, roi_max
 
 __all__ = [
     "Kept",
     "Pooled",
     "Priors",
+    "Proposals",
+    "detection_output",
     "nms",
     "pool",
     "priorbox",
     "priorgrid",
+    "proposal",
     "psroi_average",
     "psroi_bilinear",
     "region",
+    "roi_align",
+    "roi_max",
     "yolo_decode",
 ]

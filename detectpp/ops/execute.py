@@ -1,14 +1,18 @@
 """From a plan to its results: choose the device, make or check the output arrays, run."""
 
+import logging
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from detectpp import devices
+from detectpp import checks, devices
 from detectpp.arrays import Array, Shape, Tensor, check_size, on_device
 from detectpp.devices.plans import Plan
+from detectpp.devices.search import CANDIDATE, NO_LIMIT, Source, Suppression, Survivors
 from detectpp.errors import InputError
+
+log = logging.getLogger("detectpp")
 
 
 def execute(
@@ -35,12 +39,40 @@ def execute(
     return outputs if out is None else [out]
 
 
-def beside(inputs: Sequence[Tensor], result: Array) -> Tensor:
-    """A result that came to the host, put where the inputs are."""
-    placed = _empty(result.shape, result.dtype, inputs)
+def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: devices.DeviceChoice) -> Survivors:
+    """Find candidates and suppress among them, and say if any were damaged."""
+    chosen = devices.select(device, inputs)
+    if not inputs[0].size:
+        return Survivors(np.empty(0, CANDIDATE), [slice(0)] * source.batch, 0)
+    found = chosen.detect(source, rule, inputs)
+    if found.dropped:
+        plural = "s" * (found.dropped > 1)
+        log.warning("dropped %d candidate%s with a NaN score or a box that is not finite", found.dropped, plural)
+    return found
+
+
+def limit(name: str, value: object) -> int:
+    """A count for which -1 means no limit."""
+    count = checks.whole(name, value, -1, NO_LIMIT)
+    return NO_LIMIT if count < 0 else count
+
+
+def in_image_order(found: Survivors) -> tuple[Array, Array]:
+    """The image of each survivor, and the survivors."""
+    parts = [found.candidates[part] for part in found.images]
+    images = np.repeat(np.arange(len(parts)), np.array([len(part) for part in parts], int))
+    return images, np.concatenate([found.candidates[:0], *parts])
+
+
+def place(inputs: Sequence[Tensor], result: Array, out: Tensor | None = None) -> Tensor:
+    """A result that came to the host, put in `out` or else where the inputs are."""
+    if out is None:
+        out = _empty(result.shape, result.dtype, inputs)
+    else:
+        _check_out(out, result.shape, 1)
     if result.size:
-        placed[...] = np.ascontiguousarray(result)
-    return placed
+        out[...] = np.ascontiguousarray(result)
+    return out
 
 
 def _empty(shape: Shape, dtype: DTypeLike, inputs: Sequence[Tensor]) -> Tensor:
@@ -58,9 +90,7 @@ def _check_out(out: Tensor, shape: Shape, outputs: int) -> None:
     if out.shape != shape or out.dtype != np.float32:
         raise InputError(f"`out` is {out.dtype} of shape {out.shape}; expected float32 of shape {shape}")
     if not (out.flags.c_contiguous if on_device(out) else out.flags.writeable):
-        raise InputError(
-            "`out` cannot be written; expected a writable array, contiguous if it is on a device"
-        )
+        raise InputError("`out` cannot be written; expected a writable array, contiguous if it is on a device")
 
 
 def _can_fill(out: Tensor, inputs: Sequence[Tensor]) -> bool:

@@ -1,20 +1,18 @@
 """Non-maximum suppression."""
 
-import logging
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import arrays, checks, devices
+from detectpp import arrays, checks
 from detectpp.arrays import Tensor
-from detectpp.devices.plans import CANDIDATE, NO_LIMIT, Method, Suppression
+from detectpp.devices import DeviceChoice
+from detectpp.devices.search import Listing, Method, Suppression
 from detectpp.errors import InputError
-from detectpp.ops.execute import beside
+from detectpp.ops.execute import detect, limit, place
 
-log = logging.getLogger("detectpp")
-
-METHODS = ("hard", "diou", "none")
+METHODS = tuple(method.name.lower() for method in Method)
 
 
 class Kept(NamedTuple):
@@ -27,6 +25,7 @@ def nms(
     scores: Tensor,
     classes: Tensor | None = None,
     *,
+    angles: Tensor | None = None,
     method: str = "hard",
     iou_threshold: float = 0.5,
     score_threshold: float | None = None,
@@ -36,48 +35,50 @@ def nms(
     pixel_offset: int = 0,
     inclusive: bool = False,
     class_aware: bool = False,
-    device: devices.DeviceChoice = None,
+    device: DeviceChoice = None,
 ) -> Kept:
-    """Choose among `(M, 4)` boxes: the int32 indices kept, best first, and their scores.
+    """Choose among `(M, 4)` boxes: the int32 indices kept, best first, and their final scores.
 
-    A score must be above `score_threshold`. A box is suppressed when its IoU with a better one is above
-    `iou_threshold`, or with `inclusive` equal to it; with `class_aware`, only by one of its own class.
-    Among equal scores the lower index wins. NaN scores and boxes that are not finite are dropped.
+    A score must be above `score_threshold`. Two boxes clash when their IoU is above `iou_threshold`, or with
+    `inclusive` equal to it; with `class_aware`, only within a class. Among equal scores the lower index wins.
+    NaN scores and boxes that are not finite are dropped. With `angles`, in radians, the boxes are cx, cy,
+    w and h, and are compared by ProbIoU.
     """
     boxes, scores = arrays.reals("the box array", boxes), arrays.reals("the score array", scores)
     arrays.check_axes("the box array", boxes, "boxes", 4)
-    arrays.check_axes("the score array", scores, len(boxes))
+    count = boxes.shape[0]
+    arrays.check_axes("the score array", scores, count)
     if not class_aware:
         classes = None
     elif classes is None:
         raise InputError("`class_aware` needs each box's class; pass them as the third array")
     else:
         classes = arrays.integers("the class array", classes)
-        arrays.check_axes("the class array", classes, len(boxes))
-    limit = checks.whole("max_output", max_output, -1, NO_LIMIT)
+        arrays.check_axes("the class array", classes, count)
+    if angles is not None:
+        angles = arrays.reals("`angles`", angles)
+        arrays.check_axes("`angles`", angles, count)
+    threshold = math.nan if score_threshold is None else checks.number("score_threshold", score_threshold)
     rule = Suppression(
-        method=Method[checks.choice("method", method, METHODS).upper()],
+        method=method_named(checks.choice("method", method, METHODS), oriented=angles is not None),
         iou_threshold=checks.fraction("iou_threshold", iou_threshold),
-        score_threshold=math.nan
-        if score_threshold is None
-        else checks.number("score_threshold", score_threshold),
+        score_threshold=threshold,
         class_aware=bool(class_aware),
-        limit=NO_LIMIT if limit < 0 else limit,
+        limit=limit("max_output", max_output),
         inclusive=bool(inclusive),
         pixel_offset=checks.whole("pixel_offset", pixel_offset, 0, 1),
         beta=checks.positive("beta", beta),
         sigma=checks.positive("sigma", sigma),
+        oriented=angles is not None,
     )
-    inputs = [boxes, scores, classes]
-    chosen, kept = devices.select(device, inputs), np.empty(0, CANDIDATE)
-    if len(boxes):
-        (kept,), dropped = chosen.nms(rule, *inputs)
-        warn_of_dropped(dropped)
-    return Kept(beside(inputs, kept["index"].astype(np.int32)), beside(inputs, kept["score"]))
+    if rule.method in (Method.LINEAR, Method.GAUSSIAN) and not threshold >= 0 and (arrays.to_host(scores) < 0).any():
+        raise InputError(f"a score is below 0, which {method} NMS would raise; expected probabilities")
+    inputs = [boxes, scores, classes, angles]
+    kept = detect(Listing(count, threshold), rule, inputs, device).candidates
+    return Kept(place(inputs, kept["index"].astype(np.int32)), place(inputs, kept["score"]))
 
 
-def warn_of_dropped(count: int) -> None:
-    if count:
-        log.warning(
-            "dropped %d candidate%s with a NaN score or a box that is not finite", count, "s" * (count > 1)
-        )
+def method_named(name: str, oriented: bool) -> Method:
+    if oriented and name == "diou":
+        raise InputError("diou NMS is for upright boxes, and these are oriented; use fast or hard")
+    return Method[name.upper()]

@@ -101,9 +101,7 @@ def _batch_and_channels(x: Tensor, packed: bool, channels: int | None) -> tuple[
     if channels is None:
         return batch, most
     if not 0 <= most - checks.whole("channels", channels) < (4 if packed else 1):
-        checks.refuse(
-            "channels", channels, f"{f'{most - 3} to ' if packed else ''}{most} for shape {x.shape}"
-        )
+        checks.refuse("channels", channels, f"{f'{most - 3} to ' if packed else ''}{most} for shape {x.shape}")
     return batch, int(channels)
 
 

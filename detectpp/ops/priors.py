@@ -92,17 +92,11 @@ def _shapes(
     heights: tuple[float, ...],
 ) -> Sizes:
     if bool(min_sizes) == bool(widths or heights) or (not min_sizes and (max_sizes or ratios)):
-        raise InputError(
-            "give either `min_sizes`, with any `max_sizes` and `aspect_ratios`, or `widths` and `heights`"
-        )
+        raise InputError("give either `min_sizes`, with any `max_sizes` and `aspect_ratios`, or `widths` and `heights`")
     if len(widths) != len(heights):
-        raise InputError(
-            f"there are {len(widths)} `widths` and {len(heights)} `heights`; give as many of each"
-        )
+        raise InputError(f"there are {len(widths)} `widths` and {len(heights)} `heights`; give as many of each")
     if max_sizes and (len(max_sizes) != len(min_sizes) or any(np.less(max_sizes, min_sizes))):
-        checks.refuse(
-            "max_sizes", list(max_sizes), f"one for each of `min_sizes` {list(min_sizes)}, and no smaller"
-        )
+        checks.refuse("max_sizes", list(max_sizes), f"one for each of `min_sizes` {list(min_sizes)}, and no smaller")
     shapes = list(zip(widths, heights, strict=True))
     for at, size in enumerate(min_sizes):
         between = [(side := math.sqrt(size * max_sizes[at]), side)] if max_sizes else []

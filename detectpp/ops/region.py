@@ -92,11 +92,7 @@ def _plan(x: Tensor, classes: int, anchors: int, coords: int, softmax: bool, lay
         raise InputError(f"shape {x.shape} fits both nchw and nhwc; say which with `layout`")
     if not fitting:
         counts = [n // anchors - coords - 1 for n in lengths.values() if n % anchors == 0]
-        hint = (
-            f"try `classes` {max(counts)}"
-            if max(counts, default=0) > 0
-            else "check `num`, `mask` and `layout`"
-        )
+        hint = f"try `classes` {max(counts)}" if max(counts, default=0) > 0 else "check `num`, `mask` and `layout`"
         raise InputError(
             f"shape {x.shape} has no channel axis of {anchors * entries}, "
             f"which {anchors} anchors and {classes} classes need; {hint}"

@@ -12,9 +12,11 @@ from detectpp import arrays, checks
 from detectpp.arrays import Array, Tensor
 from detectpp.checks import Number, Pair
 from detectpp.devices import DeviceChoice
-from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiPool
+from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 from detectpp.errors import InputError
 from detectpp.ops.execute import execute
+
+MAX_SAMPLING_RATIO = 256
 
 
 def psroi_average(
@@ -28,9 +30,9 @@ def psroi_average(
     device: DeviceChoice = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Position-sensitive average: output `(d, i, j)` is the mean of bin `(i, j)` in channel `(d·PH + i)·PW + j`.
+    """Position-sensitive average: output `(d, i, j)` is bin `(i, j)` of channel `(d·PH + i)·PW + j`.
 
-    The `rfcn` and `torchvision` conventions place the bins differently. `output_dim` follows from the channels.
+    The `rfcn` and `torchvision` conventions place the bins differently. `output_dim` follows from `x`.
     """
     x, rois, shared = _prepare(x, rois, output_size, spatial_scale)
     rule = BinRule[checks.choice("convention", convention, ("rfcn", "torchvision")).upper()]
@@ -59,6 +61,40 @@ def psroi_bilinear(
     return _run(PsRoiBilinear(**shared, bins_y=bins[0], bins_x=bins[1]), x, rois, device, out)
 
 
+def roi_max(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_size: Pair,
+    spatial_scale: Number = 1.0,
+    device: DeviceChoice = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """Fast R-CNN's ROI pooling: the largest cell of each bin that is not NaN, or 0 for an empty bin."""
+    x, rois, shared = _prepare(x, rois, output_size, spatial_scale)
+    return _run(RoiMax(**shared), x, rois, device, out)
+
+
+def roi_align(
+    x: Tensor,
+    rois: Tensor,
+    *,
+    output_size: Pair,
+    spatial_scale: Number = 1.0,
+    aligned: bool = False,
+    sampling_ratio: int = 0,
+    device: DeviceChoice = None,
+    out: Tensor | None = None,
+) -> Tensor:
+    """The mean of `sampling_ratio` squared bilinear samples in each bin, or with 0 of about one for each cell.
+
+    `aligned` moves the ROIs back by half a cell.
+    """
+    x, rois, shared = _prepare(x, rois, output_size, spatial_scale)
+    samples = checks.whole("sampling_ratio", sampling_ratio, 0, MAX_SAMPLING_RATIO)
+    return _run(RoiAlign(**shared, aligned=bool(aligned), sampling_ratio=samples), x, rois, device, out)
+
+
 def _prepare(
     x: Tensor, rois: Tensor, output_size: Pair, spatial_scale: Number
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
@@ -68,11 +104,9 @@ def _prepare(
     arrays.check_axes("the ROI array", rois, "rois", 5)
     scale = checks.positive("spatial_scale", spatial_scale)
     _check_rois(arrays.to_host(rois), x.shape[0], scale)
-    return (
-        x,
-        rois,
-        vars(RoiPool(rois.shape[0], *x.shape[1:], *checks.size("output_size", output_size), scale)),
-    )
+    _, depth, height, width = x.shape
+    out_height, out_width = checks.size("output_size", output_size)
+    return x, rois, vars(RoiPool(rois.shape[0], depth, height, width, out_height, out_width, scale))
 
 
 def _check_rois(rois: Array, batch: int, scale: float) -> None:
@@ -97,9 +131,7 @@ def _depth(x: Tensor, name: str, bins: tuple[int, int], output_dim: int | None) 
     channels: int = x.shape[1]
     count = bins[0] * bins[1]
     if channels % count:
-        raise InputError(
-            f"the tensor has {channels} channels; expected a multiple of the {count} bins of `{name}`"
-        )
+        raise InputError(f"the tensor has {channels} channels; expected a multiple of the {count} bins of `{name}`")
     if output_dim is not None and output_dim != channels // count:
         raise InputError(
             f"the tensor has {channels} channels, but {count} bins of depth {output_dim} need "
@@ -111,6 +143,4 @@ def _depth(x: Tensor, name: str, bins: tuple[int, int], output_dim: int | None) 
 def _run(plan: RoiPool, x: Tensor, rois: Tensor, device: DeviceChoice, out: Tensor | None) -> Tensor:
     if not x.shape[0]:  # every ROI is padding, but a device needs a buffer to ignore
         x = np.zeros((1, *x.shape[1:]), np.float32)
-    return execute(
-        plan, [x, rois], (plan.num_rois, plan.depth, plan.out_height, plan.out_width), device, out
-    )[0]
+    return execute(plan, [x, rois], (plan.num_rois, plan.depth, plan.out_height, plan.out_width), device, out)[0]

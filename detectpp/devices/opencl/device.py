@@ -1,10 +1,11 @@
 """The `Device` that moves arrays to an OpenCL runtime and calls the launchers."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from detectpp.arrays import Tensor
-from detectpp.devices import plans
-from detectpp.devices.opencl import candidates, nms, pool, priors, region, roipool
+from detectpp.devices import plans, search
+from detectpp.devices.opencl import candidates, masks, nms, pool, priors, region, roipool
 from detectpp.devices.opencl.runtime import Runtime
 
 _LAUNCHERS: dict[type, Callable[..., None]] = {
@@ -15,6 +16,13 @@ _LAUNCHERS: dict[type, Callable[..., None]] = {
     plans.Pool: pool.pool,
     plans.PsRoiAverage: roipool.psroi_average,
     plans.PsRoiBilinear: roipool.psroi_bilinear,
+    plans.RoiMax: roipool.roi_max,
+    plans.RoiAlign: roipool.roi_align,
+    plans.Masks: masks.masks,
+    search.Search: candidates.find,
+    search.DetectionOutput: candidates.detection_output,
+    search.Proposal: candidates.proposal,
+    search.Listing: candidates.listing,
 }
 
 
@@ -22,7 +30,7 @@ class OpenCL:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = runtime.name
-        self._capacity = 0  # of the pile that the last frame needed; the next will be much like it
+        self._last_found = 0  # the candidates in the fullest image of the last call; the next will be like it
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         runtime = self.runtime
@@ -32,27 +40,21 @@ class OpenCL:
             for buffer, array in zip(results, outputs, strict=True):
                 runtime.deliver(buffer, array)
 
-    def nms(
-        self, rule: plans.Suppression, boxes: Tensor, scores: Tensor, classes: Tensor | None
-    ) -> plans.Survivors:
+    def detect(self, source: search.Source, rule: search.Suppression, inputs: Sequence[Tensor]) -> search.Survivors:
         runtime = self.runtime
         with runtime.working():
-            pile = nms.new_pile(runtime, 1, len(scores))
-            arrays = [None if array is None else runtime.input(array) for array in (boxes, scores, classes)]
-            nms.load(runtime, rule, pile, *arrays)
-            return nms.survivors(runtime, *nms.suppress(runtime, rule, pile))
-
-    def detect(
-        self, search: plans.Search, rule: plans.Suppression, tensors: Sequence[Tensor]
-    ) -> plans.Survivors:
-        runtime = self.runtime
-        with runtime.working():
-            buffers = [runtime.input(tensor) for tensor in tensors]
+            buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]
+            capacity = max(min(self._last_found * 3 // 2, 2**22 // source.batch), 1024)
+            if isinstance(source, search.Listing):
+                capacity = source.count
             while True:  # twice at most: an overflow says how much room is needed
-                pile = nms.new_pile(runtime, search.batch, max(self._capacity, 1024))
-                candidates.find(runtime, search, buffers, pile)
-                tallies, packed = nms.suppress(runtime, rule, pile)
-                needed = int(tallies["found"].max())
-                self._capacity = needed + needed // 2
-                if needed <= pile.capacity:
-                    return nms.survivors(runtime, tallies, packed)
+                pile = nms.Pile(runtime, source.batch, capacity)
+                _LAUNCHERS[type(source)](runtime, source, pile, *buffers)
+                tallies = nms.suppress(runtime, rule, pile)
+                self._last_found = capacity = max(tallies["found"].tolist())
+                if capacity <= pile.capacity:
+                    break
+            found = nms.survivors(runtime, pile, tallies)
+            if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
+                return found._replace(extras=candidates.gather(runtime, source, pile, buffers, len(found.candidates)))
+            return found

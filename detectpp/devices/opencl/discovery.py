@@ -99,9 +99,7 @@ def why_none(kind: str) -> str:
     if kind == "gpu":
         return "no OpenCL GPU is listed; install its vendor's OpenCL driver, or choose another `device`"
     if any(platform.name == _POCL and not devices for platform, devices in _platforms().items()):
-        return (
-            "PoCL lists no device, as when it cannot write its cache; set POCL_CACHE_DIR to a writable folder"
-        )
+        return "PoCL lists no device, as when it cannot write its cache; set POCL_CACHE_DIR to a writable folder"
     return f"no OpenCL driver lists a CPU; {_GET_POCL}"
 
 

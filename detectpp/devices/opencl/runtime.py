@@ -19,15 +19,26 @@ from detectpp.timing import is_profiling, stage
 
 
 class Tuning(NamedTuple):
-    """How work is cut up for a class of device. `common.cl` explains the first two."""
+    """How work is cut up for a class of device. `common.cl` explains the first three."""
 
     group: int
     lanes: int
+    runs: int
     span: int  # the values that one group takes from a long row
 
 
-CPU_TUNING = Tuning(group=1, lanes=16, span=8192)
-GPU_TUNING = Tuning(group=256, lanes=1, span=2048)
+CPU_TUNING = Tuning(group=1, lanes=16, runs=64, span=8192)
+GPU_TUNING = Tuning(group=256, lanes=1, runs=1, span=2048)
+
+
+_INPUT_MACROS = {
+    "f": " -Dinput_t=float",
+    "e": " -Dinput_t=half -DINPUT_HALF",
+    "b": " -Dinput_t=char",
+    "B": " -Dinput_t=uchar",
+    "h": " -Dinput_t=short",
+    "H": " -Dinput_t=ushort",
+}
 
 
 class Buffer(NamedTuple):
@@ -49,11 +60,12 @@ class Runtime:
         self.name = device.name.strip()
         is_cpu = bool(device.type & cl.device_type.CPU)
         self.tuning = tuning or (CPU_TUNING if is_cpu else GPU_TUNING)
+        self.compute_units: int = device.max_compute_units
         self.queue = cl.CommandQueue(context, device)
         self._shares_host_memory = is_cpu
         self._pool = MemoryPool(ImmediateAllocator(self.queue))
-        self._programs: dict[tuple[str, bool], cl.Program] = {}
-        self._kernels: dict[tuple[str, bool], _Kernel] = {}
+        self._programs: dict[tuple[str, str], cl.Program] = {}
+        self._kernels: dict[tuple[str, str], _Kernel] = {}
         self._in_use: list[object] = []
         self._lock = RLock()
         self._process = os.getpid()
@@ -73,9 +85,7 @@ class Runtime:
                     self._in_use.clear()
             except cl.Error as error:
                 reason = str(error).splitlines()[0]
-                raise DeviceError(
-                    f"{self.name} failed ({reason}); try a smaller batch, or another `device`"
-                ) from error
+                raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
 
     def empty(self, count: int, dtype: Any) -> Buffer:
         """Scratch memory, which lasts until the operation ends."""
@@ -84,12 +94,12 @@ class Runtime:
 
     def zeros(self, count: int, dtype: Any) -> Buffer:
         buffer = self.empty(count, dtype)
-        cl.enqueue_fill_buffer(self.queue, buffer.memory, np.int32(0), 0, count * buffer.dtype.itemsize)
+        cl.enqueue_fill_buffer(self.queue, buffer.memory, bytes(4), 0, count * buffer.dtype.itemsize)
         return buffer
 
-    def _table(self, values: tuple[Any, ...]) -> Buffer:
-        """A few floats that many launches read."""
-        array = np.array(values, np.float32)
+    def _table(self, values: tuple[Any, ...] | bytes) -> Buffer:
+        """A few floats, or a packed struct, that many launches read."""
+        array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.array(values, np.float32)
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return Buffer(cl.Buffer(self.context, flags, hostbuf=array), array.dtype)
 
@@ -105,9 +115,7 @@ class Runtime:
                 array.queue.finish()
             return None if array.offset else Buffer(array.base_data, array.dtype)
         if self._shares_host_memory:
-            return self._hold(
-                cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array), array.dtype
-            )
+            return self._hold(cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array), array.dtype)
         return None
 
     def input(self, array: Tensor) -> Buffer:
@@ -143,14 +151,15 @@ class Runtime:
         cl.enqueue_copy(self.queue, target, origin, **where)
 
     def launch(
-        self, file: str, name: str, arguments: Mapping[str, Any], *, groups: int = 0, items: int = 0
+        self, file: str, name: str, arguments: Mapping[str, Any], *, groups: int = 0, items: int = 0, macros: str = ""
     ) -> None:
         """Run a kernel as that many work-groups, or as enough groups to hold that many work-items.
 
-        The kernel takes the `arguments` that it declares, by name, and is built for float16 if one holds that.
+        The kernel takes the `arguments` that it declares, by name, and is built for the type of its `input_t`.
         """
-        half = any(isinstance(value, Buffer) and value.dtype == np.float16 for value in arguments.values())
-        kernel = self._kernels.get((name, half)) or self._build(file, name, half)
+        typed = sources.typed_parameter(file, name)
+        macros += _INPUT_MACROS[arguments[typed].dtype.char if typed else "f"]
+        kernel = self._kernels.get((name, macros)) or self._build(file, name, macros)
         values = [arguments[parameter] for parameter in kernel.parameters]
         size = (groups or -(-items // kernel.group)) * kernel.group
         with self._timed(name):
@@ -166,27 +175,28 @@ class Runtime:
             yield
             self.queue.finish()
 
-    def _build(self, file: str, name: str, half: bool) -> _Kernel:
+    def _build(self, file: str, name: str, macros: str) -> _Kernel:
         with stage("build kernels"):
-            if (file, half) not in self._programs:
-                self._programs[file, half] = self._compile(file, half)
-            compiled = cl.Kernel(self._programs[file, half], name)
+            if (file, macros) not in self._programs:
+                self._programs[file, macros] = self._compile(file, macros)
+            compiled = cl.Kernel(self._programs[file, macros], name)
             parameters = sources.parameters(file, name)
-            compiled.set_scalar_arg_dtypes(list(parameters.values()))
+            compiled.set_scalar_arg_dtypes([sources.SCALARS.get(kind) for kind in parameters.values()])
         most = compiled.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
         group = min(self.tuning.group, most, self.device.max_work_item_sizes[0])
-        self._kernels[name, half] = _Kernel(compiled, tuple(parameters), group)
-        return self._kernels[name, half]
+        self._kernels[name, macros] = _Kernel(compiled, tuple(parameters), group)
+        return self._kernels[name, macros]
 
-    def _compile(self, file: str, half: bool) -> cl.Program:
-        options = ["-w", "-cl-std=CL1.2", f"-DGROUP={self.tuning.group}", f"-DLANES={self.tuning.lanes}"]
-        if half:
-            options.append("-DINPUT_HALF")
+    def _compile(self, file: str, macros: str) -> cl.Program:
+        group, lanes, runs, _ = self.tuning
+        options = f"-w -cl-std=CL1.2 -DGROUP={group} -DLANES={lanes} -DRUNS={runs} {macros}".split()
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                return cl.Program(self.context, sources.source(file)).build(options, [self.device])
+                program = cl.Program(self.context, sources.source(file))
+                program.build(options, [self.device])
+                return program
         except cl.Error as error:
             lines = str(error).splitlines()
             reason = next((line for line in lines if "error" in line), lines[0]).removeprefix("error: ")

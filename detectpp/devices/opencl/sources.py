@@ -1,12 +1,18 @@
-"""The text of the kernel files, and the arguments that their kernels declare."""
+"""The text of the kernel files, and the arguments and structs that they declare.
+
+Reading these from the source keeps the host's view of them from drifting.
+"""
 
 import re
+import struct
+from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
+from typing import Any
 
 import numpy as np
 
-_SCALARS = {"int": np.int32, "float": np.float32}
+SCALARS = {"int": np.int32, "float": np.float32}
 
 
 @cache
@@ -20,8 +26,30 @@ def _read(name: str) -> str:
     return re.sub(r'^#include "(.+)"$', lambda match: _read(match[1]), text, flags=re.MULTILINE)
 
 
-def parameters(file: str, kernel: str) -> dict[str, type[np.generic] | None]:
-    """A kernel's arguments in order, each with its scalar type, or None for a buffer."""
+@cache
+def parameters(file: str, kernel: str) -> dict[str, str]:
+    """A kernel's arguments in order, each with its type. A buffer's type ends in `*`."""
     (declarations,) = re.findall(rf"kernel void {kernel}\((.*?)\)", source(file), flags=re.DOTALL)
     words = [declaration.split() for declaration in declarations.split(",")]
-    return {name.lstrip("*"): None if name[0] == "*" else _SCALARS[kind] for *_, kind, name in words}
+    return {name.lstrip("*"): kind + "*" * (name[0] == "*") for *_, kind, name in words}
+
+
+@cache
+def typed_parameter(file: str, kernel: str) -> str | None:
+    """The argument whose type the kernel is built for."""
+    return next((name for name, kind in parameters(file, kernel).items() if kind == "input_t*"), None)
+
+
+@cache
+def _members(file: str, name: str) -> list[tuple[str, str]]:
+    (body,) = re.findall(rf"typedef struct {{([^}}]*)}} {name};", re.sub("//.*", "", source(file)))
+    lines = [line.replace(",", " ").split() for line in body.split(";")]
+    return [(member, line[0]) for line in lines for member in line[1:]]
+
+
+def pack(file: str, name: str, values: Mapping[str, Any]) -> bytes:
+    """A struct of ints, floats and such structs, with its members taken from `values` by name."""
+    return b"".join(
+        struct.pack(kind[0], values[member]) if kind in SCALARS else pack(file, kind, values[member])
+        for member, kind in _members(file, name)
+    )

@@ -4,13 +4,14 @@ Each function returns its outputs, in any shape that has their values in the rig
 """
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
 
 from detectpp.arrays import Array
-from detectpp.devices import plans
-from detectpp.devices.reference import candidates, nms, pool, priors, region, roipool
+from detectpp.devices import plans, search
+from detectpp.devices.reference import candidates, layers, masks, nms, pool, priors, region, roipool
 from detectpp.timing import stage
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
@@ -21,6 +22,13 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     plans.Pool: pool.pool,
     plans.PsRoiAverage: roipool.psroi_average,
     plans.PsRoiBilinear: roipool.psroi_bilinear,
+    plans.RoiMax: roipool.roi_max,
+    plans.RoiAlign: roipool.roi_align,
+    plans.Masks: masks.masks,
+    search.Search: candidates.find,
+    search.DetectionOutput: layers.detection_output,
+    search.Proposal: layers.proposal,
+    search.Listing: layers.listing,
 }
 
 
@@ -32,25 +40,18 @@ class Reference:
     def run(self, plan: plans.Plan, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
         operator = _OPERATORS[type(plan)]
         with stage(operator.__name__), np.errstate(all="ignore"):
-            results = operator(plan, *(array.astype(np.float32, copy=False) for array in inputs))
-            for output, result in zip(
-                outputs, results if isinstance(results, tuple) else [results], strict=False
-            ):
+            results = operator(plan, *(x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs))
+            for output, result in zip(outputs, results if isinstance(results, tuple) else [results], strict=False):
                 output[...] = result.reshape(output.shape)
 
-    def nms(
-        self, rule: plans.Suppression, boxes: Array, scores: Array, classes: Array | None
-    ) -> plans.Survivors:
-        with stage("nms"), np.errstate(all="ignore"):
-            pile, dropped = nms.load(rule, boxes, scores, classes)
-            return plans.Survivors([nms.suppress(rule, pile)], dropped)
-
-    def detect(
-        self, search: plans.Search, rule: plans.Suppression, tensors: Sequence[Array]
-    ) -> plans.Survivors:
+    def detect(self, source: search.Source, rule: search.Suppression, inputs: Sequence[Array]) -> search.Survivors:
         with np.errstate(all="ignore"):
             with stage("find_candidates"):
-                found = [candidates.find(search, tensors, image) for image in range(search.batch)]
+                found = [_OPERATORS[type(source)](source, image, *inputs) for image in range(source.batch)]
             with stage("nms"):
-                images = [nms.suppress(rule, pile) for pile, _ in found]
-        return plans.Survivors(images, sum(dropped for _, dropped in found))
+                kept = [nms.suppress(rule, pile) for pile, _ in found]
+            extras = None
+            if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
+                extras = np.vstack([candidates.gather(source, at, inputs, pile) for at, pile in enumerate(kept)])
+        parts = [slice(*ends) for ends in pairwise(accumulate(map(len, kept), initial=0))]
+        return search.Survivors(np.concatenate(kept), parts, sum(dropped for _, dropped in found), extras)

@@ -27,3 +27,13 @@ def cell_positions(height: int, width: int) -> Array:
 
 def floats(*values: object) -> Array:
     return np.array(values, np.float32)
+
+
+def corners(centres: Array, sizes: Array) -> Array:
+    return np.concatenate([centres - sizes / 2, centres + sizes / 2], axis=-1)
+
+
+def change_priors(priors: Array, changes: Array) -> Array:
+    """SSD's rule: move each centre in units of its prior's size, and multiply that size by e to the change."""
+    low, high = priors[:, :2], priors[:, 2:]
+    return corners((low + high) / 2 + changes[:, :2] * (high - low), np.exp(changes[:, 2:]) * (high - low))

@@ -1,30 +1,25 @@
-"""Non-maximum suppression."""
+"""Non-maximum suppression. Here a box's numbers run down the first axis."""
 
 import numpy as np
 
 from detectpp.arrays import Array
-from detectpp.devices.plans import CANDIDATE, Method, Suppression
+from detectpp.devices.search import CANDIDATE, Method, Suppression
 
 
-def make_pile(boxes: Array, scores: Array, class_ids: Array | int, indices: Array) -> Array:
+def make_pile(boxes: Array, scores: Array, class_ids: Array | int, indices: Array, angles: Array | int = 0) -> Array:
     pile = np.empty(len(scores), CANDIDATE)
     pile["box"], pile["score"], pile["class_id"], pile["index"] = boxes, scores, class_ids, indices
+    pile["angle"] = angles
     return pile
-
-
-def load(rule: Suppression, boxes: Array, scores: Array, classes: Array | None) -> tuple[Array, int]:
-    """The boxes that pass the score threshold, and how many were dropped as damaged."""
-    pile = make_pile(boxes, scores, 0 if classes is None else classes, np.arange(len(scores)))
-    pile = pile[~(scores <= rule.score_threshold)]
-    sound = ~np.isnan(pile["score"]) & np.isfinite(pile["box"]).all(1)
-    return pile[sound], int((~sound).sum())
 
 
 def suppress(rule: Suppression, pile: Array) -> Array:
     pile = _ranked(pile)
     if rule.method != Method.NONE and len(pile):
+        choose = {Method.HARD: _hard, Method.DIOU: _hard, Method.FAST: _fast}.get(rule.method, _soft)
         rivals = pile["class_id"] if rule.class_aware else np.zeros(len(pile))
-        pile = _ranked(np.concatenate([_hard(rule, pile[rivals == run]) for run in np.unique(rivals)]))
+        runs = [pile[rivals == run][: rule.depth] for run in np.unique(rivals)]
+        pile = _ranked(np.concatenate([choose(rule, run, _shapes(rule, run)) for run in runs]))
     return pile[: rule.limit]
 
 
@@ -32,17 +27,36 @@ def _ranked(pile: Array) -> Array:
     return pile[np.lexsort((pile["index"], -pile["score"]))]
 
 
-def _hard(rule: Suppression, run: Array) -> Array:
+def _hard(rule: Suppression, run: Array, shapes: Array) -> Array:
     kept: list[int] = []
-    left, boxes = np.arange(len(run)), run["box"].T.copy()
+    left = np.arange(len(run))
     while len(left) and len(kept) < rule.limit:
         kept.append(left[0])
-        best, boxes = boxes[:, :1], boxes[:, 1:]
-        closeness = _overlap(rule, best, boxes)
+        best, shapes = shapes[:, :1], shapes[:, 1:]
+        closeness = _overlap(rule, best, shapes)
         if rule.method == Method.DIOU:
-            closeness -= _distance(best, boxes) ** np.float32(rule.beta)
+            closeness -= _distance(best, shapes) ** np.float32(rule.beta)
         spared = ~_too_close(rule, closeness)
-        left, boxes = left[1:][spared], boxes.compress(spared, axis=1)
+        left, shapes = left[1:][spared], shapes.compress(spared, axis=1)
+    return run[kept]
+
+
+def _fast(rule: Suppression, run: Array, shapes: Array) -> Array:
+    return run[[not _too_close(rule, _overlap(rule, shapes[:, [i]], shapes[:, :i])).any() for i in range(len(run))]]
+
+
+def _soft(rule: Suppression, run: Array, shapes: Array) -> Array:
+    kept: list[int] = []
+    left, scores = np.argsort(run["index"]), run["score"]
+    while len(left) and len(kept) < rule.limit:
+        kept.append(left[scores[left].argmax()])
+        left = left[left != kept[-1]]
+        closeness = _overlap(rule, shapes[:, kept[-1:]], shapes[:, left])
+        if rule.method == Method.LINEAR:
+            scores[left] *= np.where(_too_close(rule, closeness), 1 - closeness, 1)
+        else:
+            scores[left] *= np.exp(-closeness * closeness / rule.sigma)
+        left = left[~(scores[left] <= rule.score_threshold) & ~np.isnan(scores[left])]
     return run[kept]
 
 
@@ -50,14 +64,36 @@ def _too_close(rule: Suppression, closeness: Array) -> Array:
     return closeness >= rule.iou_threshold if rule.inclusive else closeness > rule.iou_threshold
 
 
-def _overlap(rule: Suppression, a: Array, b: Array) -> Array:
-    """The IoU of boxes, whose four coordinates run down the first axis."""
+def _shapes(rule: Suppression, run: Array) -> Array:
+    """Corners, or for oriented boxes a Gaussian's mean, variances and covariance."""
+    boxes: Array = run["box"].T.copy()
+    if not rule.oriented:
+        return boxes
+    along, cos, sin = np.square(boxes[2:]) / 12, np.cos(run["angle"]), np.sin(run["angle"])
+    return np.vstack([boxes[:2], along * cos**2 + along[::-1] * sin**2, (along[0] - along[1]) * cos * sin])
 
+
+def _overlap(rule: Suppression, a: Array, b: Array) -> Array:
+    return _prob_iou(a, b) if rule.oriented else _iou(a, b, rule.pixel_offset)
+
+
+def _iou(a: Array, b: Array, offset: int) -> Array:
     def area(low: Array, high: Array) -> Array:
-        return np.asarray(np.maximum(high - low + rule.pixel_offset, 0).prod(0))
+        return np.asarray(np.maximum(high - low + offset, 0).prod(0))
 
     shared = area(np.maximum(a[:2], b[:2]), np.minimum(a[2:], b[2:]))
     return np.where(shared > 0, shared / (area(a[:2], a[2:]) + area(b[:2], b[2:]) - shared), 0)
+
+
+def _prob_iou(a: Array, b: Array) -> Array:
+    def determinant(shape: Array) -> Array:
+        return np.asarray(shape[2] * shape[3] - shape[4] * shape[4])
+
+    (dx, dy), (spread_x, spread_y, lean) = (a - b)[:2], (a + b)[2:]
+    own, joint = np.sqrt(determinant(a)) * np.sqrt(determinant(b)), determinant(a + b)
+    apart = (spread_x * dy * dy + spread_y * dx * dx - 2 * lean * dx * dy) / (4 * joint)
+    likeness = np.exp(-apart) * np.sqrt(4 * own / joint)  # e to the minus Bhattacharyya distance
+    return np.where((own > 0) & (joint > 0), 1 - np.sqrt(np.maximum(1 - likeness, 0)), 0)
 
 
 def _distance(a: Array, b: Array) -> Array:

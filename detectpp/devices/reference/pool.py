@@ -38,9 +38,7 @@ def _pool_nchw(plan: Pool, x: Array) -> tuple[Array, ...]:
         return (sums / np.maximum(counts, 1),)
 
     cells = np.arange(plan.height * plan.width).reshape(plan.height, plan.width)
-    y, indices = _first_max(
-        np.where(column_inside, x[..., columns], np.nan), cells[None, None, :, columns], -1
-    )
+    y, indices = _first_max(np.where(column_inside, x[..., columns], np.nan), cells[None, None, :, columns], -1)
     y, indices = _first_max(np.where(row_inside, y[:, :, rows], np.nan), indices[:, :, rows], -2)
     if plan.tensor_index:
         indices = indices + np.arange(plan.batch * plan.channels).reshape(plan.batch, -1, 1, 1) * cells.size
@@ -56,6 +54,4 @@ def _windows(starts: Array, kernel: int, size: int) -> tuple[Array, Array]:
 def _first_max(values: Array, indices: Array, axis: int) -> tuple[Array, Array]:
     """The first largest value along an axis, and its index. NaN wins only where there is nothing else."""
     first = (values == np.fmax.reduce(values, axis, keepdims=True)).argmax(axis, keepdims=True)
-    return np.take_along_axis(values, first, axis).squeeze(axis), np.take_along_axis(
-        indices, first, axis
-    ).squeeze(axis)
+    return np.take_along_axis(values, first, axis).squeeze(axis), np.take_along_axis(indices, first, axis).squeeze(axis)

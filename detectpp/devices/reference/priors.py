@@ -8,9 +8,7 @@ from detectpp.devices.reference.maths import cell_positions, floats
 
 
 def priorbox(plan: PriorBox) -> tuple[Array, Array]:
-    centres = (cell_positions(plan.height, plan.width)[:, None] + plan.offset) * floats(
-        plan.step_x, plan.step_y
-    )
+    centres = (cell_positions(plan.height, plan.width)[:, None] + plan.offset) * floats(plan.step_x, plan.step_y)
     reach = floats(*plan.shapes) / 2
     boxes = np.concatenate([centres - reach, centres + reach], axis=-1)
     sides = np.tile(floats(plan.input_width, plan.input_height), 2)

@@ -6,7 +6,7 @@ from itertools import product
 import numpy as np
 
 from detectpp.arrays import Array
-from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiPool
+from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 from detectpp.devices.reference.maths import round_away
 
 
@@ -22,12 +22,13 @@ def _edges(rule: BinRule, start: Array, end: Array, scale: float, bins: int, siz
         lines = a + steps.astype(np.float32) * (np.maximum(b - a, 0.1) / bins)
         return np.stack([np.floor(lines[:, :-1]), np.ceil(lines[:, 1:])], -1).clip(0, size).astype(int)
     a, b = round_away(start * scale).astype(np.int64), round_away(end * scale).astype(np.int64)
-    lines = steps * np.maximum(b - a, 1)
-    return np.stack([a + lines[:, :-1] // bins, a - (-lines[:, 1:] // bins)], -1).clip(0, size - 1)
+    closed = rule == BinRule.FAST_RCNN  # whether an ROI includes its last cell
+    lines = steps * np.maximum(b - a + closed, 1)
+    return np.stack([a + lines[:, :-1] // bins, a - (-lines[:, 1:] // bins)], -1).clip(0, size - 1 + closed)
 
 
 def _bins(plan: RoiPool, rule: BinRule, rois: Array) -> Iterator[tuple[int, int, int, int, slice, slice]]:
-    """The ROI, image, row and column of each bin that is not empty, and the rows and columns that it reads."""
+    """The ROI, image, row and column of each bin that is not empty, and the cells that it reads."""
     x1, y1, x2, y2 = rois[:, 1:].T[:, :, None]
     rows = _edges(rule, y1, y2, plan.scale, plan.out_height, plan.height).tolist()
     columns = _edges(rule, x1, x2, plan.scale, plan.out_width, plan.width).tolist()
@@ -63,9 +64,7 @@ def _sample_positions(start: Array, end: Array, parts: int, samples: int, size: 
     a, b = lines[:-1], lines[1:]
     if samples == 1:
         return np.asarray(0.5 * (a + b) * (size - 1))
-    return np.asarray(
-        a * (size - 1) + np.arange(samples, dtype=np.float32) * ((b - a) * (size - 1) / (samples - 1))
-    )
+    return np.asarray(a * (size - 1) + np.arange(samples, dtype=np.float32) * ((b - a) * (size - 1) / (samples - 1)))
 
 
 def psroi_bilinear(plan: PsRoiBilinear, x: Array, rois: Array) -> Array:
@@ -80,3 +79,31 @@ def psroi_bilinear(plan: PsRoiBilinear, x: Array, rois: Array) -> Array:
             samples = _interpolate(maps[int(rois[roi, 0]), v, u], near_y, near_x)
             y[roi] += np.where(np.outer(near_y == at_y, near_x == at_x), samples, 0)
     return y / (plan.bins_y * plan.bins_x)
+
+
+def roi_max(plan: RoiMax, x: Array, rois: Array) -> Array:
+    y = _zeros(plan)
+    for roi, image, i, j, rows, columns in _bins(plan, BinRule.FAST_RCNN, rois):
+        y[roi, :, i, j] = np.fmax.reduce(x[image, :, rows, columns], (1, 2), initial=-np.inf)
+    return y
+
+
+def _align_samples(plan: RoiAlign, start: Array, end: Array, bins: int, size: int) -> tuple[list[Array], int]:
+    """Along one axis: for each bin the samples that count, moved onto the map; and how many a bin has."""
+    length = (end - start if plan.aligned else np.maximum(end - start, 1)) / bins
+    count = plan.sampling_ratio or max(int(np.ceil(length)), 0)
+    offsets = (np.arange(count, dtype=np.float32) + 0.5) * length / count
+    samples = (start - 0.5 * plan.aligned + number * length + offsets for number in range(bins))
+    return [at[(at >= -1) & (at <= size)].clip(0, size - 1) for at in samples], count
+
+
+def roi_align(plan: RoiAlign, x: Array, rois: Array) -> Array:
+    y = _zeros(plan)
+    for roi in np.flatnonzero(rois[:, 0] >= 0):
+        x1, y1, x2, y2 = rois[roi, 1:] * plan.scale
+        rows, down = _align_samples(plan, y1, y2, plan.out_height, plan.height)
+        columns, across = _align_samples(plan, x1, x2, plan.out_width, plan.width)
+        for (i, at_y), (j, at_x) in product(enumerate(rows), enumerate(columns)):
+            samples = _interpolate(x[int(rois[roi, 0])], at_y, at_x)
+            y[roi, :, i, j] = samples.sum((1, 2), dtype=np.float64) / max(down * across, 1)
+    return y

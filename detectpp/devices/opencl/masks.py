@@ -1,0 +1,17 @@
+"""Launches `masks.cl`."""
+
+import numpy as np
+
+from detectpp.devices.opencl.runtime import Buffer, Runtime
+from detectpp.devices.plans import Masks
+
+_TEAMS = 16
+
+
+def masks(runtime: Runtime, plan: Masks, *buffers: Buffer) -> None:
+    names = ("prototypes", "coefficients", "crops", "rows", "columns", "pixels")
+    cells = plan.count * plan.height * plan.width
+    arguments = vars(plan) | dict(zip(names, buffers, strict=True))
+    arguments |= {"mixes": runtime.empty(cells, np.float32), "teams": _TEAMS}
+    runtime.launch("masks", "mask_mix", arguments, items=cells)
+    runtime.launch("masks", "mask_cut", arguments, groups=plan.count * _TEAMS)

@@ -1,0 +1,102 @@
+"""The region proposals of Faster R-CNN and R-FCN."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from detectpp import arrays, checks
+from detectpp.arrays import Tensor
+from detectpp.checks import Number, Numbers, Pair
+from detectpp.devices import DeviceChoice
+from detectpp.devices.plans import Sizes
+from detectpp.devices.search import Method, Proposal, Suppression
+from detectpp.errors import InputError
+from detectpp.ops.execute import detect, in_image_order, limit, place
+
+
+class Proposals(NamedTuple):
+    rois: Tensor
+    scores: Tensor
+
+
+def proposal(
+    scores: Tensor,
+    deltas: Tensor,
+    *,
+    input_size: Pair,
+    image_scale: Pair = (1, 1),
+    base_size: Number = 16,
+    feat_stride: Number = 16,
+    ratios: Numbers = (0.5, 1, 2),
+    scales: Numbers = (8, 16, 32),
+    min_size: Number = 16,
+    pre_nms_top_n: int = 6000,
+    post_nms_top_n: int = 300,
+    iou_threshold: float = 0.7,
+    clip_before_nms: bool = True,
+    clip_after_nms: bool = False,
+    normalize: bool = False,
+    coordinate_scale: Number = 1,
+    size_scale: Number = 1,
+    device: DeviceChoice = None,
+) -> Proposals:
+    """Turn `(N, 2A, H, W)` probabilities and `(N, 4A, H, W)` changes to anchors into regions of interest.
+
+    There is an anchor for each of `ratios` (height / width) and `scales`. `rois` has rows of
+    (image, x1, y1, x2, y2), by image and then rank. A `top_n` of -1 is no limit.
+    """
+    scores, deltas = arrays.alike(
+        arrays.activations("the score tensor", scores), arrays.activations("the delta tensor", deltas)
+    )
+    base = checks.positive("base_size", base_size)
+    anchors = _anchors(
+        base, checks.several("ratios", ratios, checks.positive), checks.several("scales", scales, checks.positive)
+    )
+    arrays.check_axes("the score tensor", scores, "batch", "channels", "height", "width")
+    batch, channels, height, width = scores.shape
+    if channels != 2 * len(anchors):
+        raise InputError(
+            f"the score tensor has {channels} channels, but {len(anchors)} anchors need {2 * len(anchors)}; "
+            "check `ratios` and `scales`, and that the scores come before the deltas"
+        )
+    arrays.check_axes("the delta tensor", deltas, batch, 2 * channels, height, width)
+    input_height, input_width = checks.size("input_size", input_size)
+    scale_y, scale_x = checks.pair("image_scale", image_scale, checks.positive)
+    least = checks.not_negative("min_size", min_size)
+    plan = Proposal(
+        batch=batch,
+        height=height,
+        width=width,
+        anchors=anchors,
+        first_centre=base / 2,
+        stride=checks.positive("feat_stride", feat_stride),
+        coordinate_scale=checks.positive("coordinate_scale", coordinate_scale),
+        size_scale=checks.positive("size_scale", size_scale),
+        clip=bool(clip_before_nms),
+        input_height=input_height,
+        input_width=input_width,
+        min_height=least * scale_y,
+        min_width=least * scale_x,
+    )
+    rule = Suppression(
+        Method.HARD,
+        checks.fraction("iou_threshold", iou_threshold),
+        math.nan,
+        class_aware=False,
+        limit=limit("post_nms_top_n", post_nms_top_n),
+        depth=limit("pre_nms_top_n", pre_nms_top_n),
+        pixel_offset=1,
+    )
+    inputs = [scores, deltas]
+    images, kept = in_image_order(detect(plan, rule, inputs, device))
+    sides = np.array([input_width, input_height] * 2, np.float32)
+    boxes = kept["box"].clip(0, sides) if clip_after_nms else kept["box"]
+    rois = np.column_stack([images, boxes / sides if normalize else boxes]).astype(np.float32)
+    return Proposals(place(inputs, rois), place(inputs, kept["score"]))
+
+
+def _anchors(base: float, ratios: tuple[float, ...], scales: tuple[float, ...]) -> Sizes:
+    widths = [math.floor(math.sqrt(base * base / ratio) + 0.5) for ratio in ratios]
+    shapes = [(width, math.floor(width * ratio + 0.5)) for width, ratio in zip(widths, ratios, strict=True)]
+    return tuple((width * scale, height * scale) for width, height in shapes for scale in scales)

@@ -1,0 +1,50 @@
+// Instance masks: a mix of prototypes, resampled to the picture inside a box, and cut at 0.
+//
+// crops: [count, 5], rows of left, top, right, bottom and the crop's place in the output, in pixels.
+// rows, columns: for each of the picture's, the first of three cells that it blends, and their weights.
+
+// A work-item mixes one cell for one detection, if its crop reads that cell.
+// coefficients: [count, channels]. mixes: [count, height, width].
+kernel void mask_mix(global const input_t *prototypes, global const float *coefficients, global const int *crops,
+                     global const float *rows, global const float *columns, global float *mixes, int count,
+                     int channels, int height, int width, int start, int channel_step, int cell_step,
+                     float scale, float zero_point) {
+    const size_t at = get_global_id(0), mask = at / (height * width);
+    if (mask >= count) return;
+    const int cell = at % (height * width), row = cell / width, column = cell % width;
+    const int4 crop = vload4(0, crops + mask * 5);
+    if (crop.s0 >= crop.s2 || crop.s1 >= crop.s3) return;
+    if (row < rows[crop.s1 * 4] || row > rows[(crop.s3 - 1) * 4] + 2) return;
+    if (column < columns[crop.s0 * 4] || column > columns[(crop.s2 - 1) * 4] + 2) return;
+    prototypes += start + cell * cell_step;
+    float sum = 0.0f;
+    for (int c = 0; c < channels; c++)
+        sum += coefficients[mask * channels + c] * ((load(prototypes, c * channel_step) - zero_point) * scale);
+    mixes[at] = sum;
+}
+
+INLINE float blend(global const float *row, int width, float4 taps) {
+    const int first = taps.s0;
+    return row[first] * taps.s1 + row[min(first + 1, width - 1)] * taps.s2 + row[min(first + 2, width - 1)] * taps.s3;
+}
+
+// `teams` groups share one crop, and take its rows in turn. pixels: the crops, one after another.
+kernel void mask_cut(global const float *mixes, global const int *crops, global const float *rows,
+                     global const float *columns, global uchar *pixels, int height, int width, int teams) {
+    const size_t mask = get_group_id(0) / teams;
+    const int4 crop = vload4(0, crops + mask * 5);
+    mixes += mask * height * width;
+    pixels += crops[mask * 5 + 4];
+    for (int y = crop.s1 + get_group_id(0) % teams; y < crop.s3; y += teams) {
+        const float4 down = vload4(y, rows);
+        const int first = down.s0;
+        global const float *upper = mixes + first * width, *middle = mixes + min(first + 1, height - 1) * width;
+        global const float *lower = mixes + min(first + 2, height - 1) * width;
+        FOR_EACH(x, crop.s0, crop.s2) {
+            const float4 across = vload4(x, columns);
+            const float v = blend(upper, width, across) * down.s1 + blend(middle, width, across) * down.s2 +
+                            blend(lower, width, across) * down.s3;
+            pixels[(y - crop.s1) * (crop.s2 - crop.s0) + x - crop.s0] = v > 0.0f;
+        }
+    }
+}

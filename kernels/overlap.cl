@@ -1,0 +1,105 @@
+// How close two boxes are, under each rule of NMS.
+
+#include "pile.cl"
+
+enum { HARD, DIOU, FAST, LINEAR, GAUSSIAN, NONE };  // as search.Method
+
+typedef struct {  // as search.Suppression
+    int method, inclusive, oriented, class_aware, limit, depth;
+    float iou_threshold, score_threshold, pixel_offset, beta, sigma;
+} Rule;
+
+// Upright: the corners. Oriented: a Gaussian's mean and variances, with its covariance as `lean`.
+typedef struct {
+    float4 box;
+    float lean;
+} Shape;
+
+INLINE Shape shape_of(global const Candidate *candidate, Rule rule) {
+    Shape shape = {candidate->box, 0.0f};
+    if (!rule.oriented) return shape;
+    const float2 along = shape.box.hi * shape.box.hi / 12.0f;
+    const float c = cos(candidate->angle), s = sin(candidate->angle);
+    shape.box.hi = along * (c * c) + along.yx * (s * s);
+    shape.lean = (along.x - along.y) * c * s;
+    return shape;
+}
+
+// Macros, so that they serve both a float and a floatv.
+#define SIDE(low, high, offset) LARGER((high) - (low) + (offset), 0.0f)
+#define AREA(x1, y1, x2, y2, offset) (SIDE(x1, x2, offset) * SIDE(y1, y2, offset))
+#define SHARED_AREA(box, x1, y1, x2, y2, offset) \
+    AREA(LARGER(x1, box.s0), LARGER(y1, box.s1), SMALLER(x2, box.s2), SMALLER(y2, box.s3), offset)
+
+INLINE float iou(float4 a, float4 b, float offset) {
+    const float shared = SHARED_AREA(a, b.s0, b.s1, b.s2, b.s3, offset);
+    const float both = AREA(a.s0, a.s1, a.s2, a.s3, offset) + AREA(b.s0, b.s1, b.s2, b.s3, offset);
+    return shared > 0.0f ? shared / (both - shared) : 0.0f;
+}
+
+// One less the Hellinger distance, or 0 if a box has no area.
+float prob_iou(Shape a, Shape b) {
+    const float2 d = a.box.lo - b.box.lo, spread = a.box.hi + b.box.hi;
+    const float lean = a.lean + b.lean, joint = spread.x * spread.y - lean * lean;
+    const float own = sqrt(a.box.s2 * a.box.s3 - a.lean * a.lean) * sqrt(b.box.s2 * b.box.s3 - b.lean * b.lean);
+    if (!(own > 0.0f && joint > 0.0f)) return 0.0f;
+    const float apart = (spread.x * d.y * d.y + spread.y * d.x * d.x - 2.0f * lean * d.x * d.y) / (4.0f * joint);
+    const float likeness = exp(-apart) * sqrt(4.0f * own / joint);
+    return 1.0f - sqrt(LARGER(1.0f - likeness, 0.0f));
+}
+
+INLINE float overlap(Shape a, Shape b, Rule rule) {
+    return rule.oriented ? prob_iou(a, b) : iou(a.box, b.box, rule.pixel_offset);
+}
+
+INLINE bool too_close(float closeness, Rule rule) {
+    return rule.inclusive ? closeness >= rule.iou_threshold : closeness > rule.iou_threshold;
+}
+
+INLINE bool clash(Shape one, Shape other, Rule rule) {
+    const float shared = overlap(one, other, rule);
+    if (!too_close(shared, rule)) return false;
+    if (rule.method != DIOU) return true;
+    const float4 a = one.box, b = other.box;
+    const float2 apart = ((a.lo + a.hi) - (b.lo + b.hi)) * 0.5f, around = max(a.hi, b.hi) - min(a.lo, b.lo);
+    const float distance = apart.x * apart.x + apart.y * apart.y;
+    const float diagonal = around.x * around.x + around.y * around.y;
+    return too_close(diagonal > 0.0f ? shared - pow(distance / diagonal, rule.beta) : shared, rule);
+}
+
+// Shapes in a row lie in five planes, `plane` apart, so that a CPU tests LANES of them at once.
+typedef struct {
+    global float *first;
+    size_t plane;
+} Shelf;
+
+INLINE Shape shelved(Shelf shelf, int i) {
+    global const float *p = shelf.first + i;
+    const Shape shape = {(float4)(*p, p[shelf.plane], p[2 * shelf.plane], p[3 * shelf.plane]), p[4 * shelf.plane]};
+    return shape;
+}
+
+INLINE void shelve(Shelf shelf, int i, Shape shape) {
+    const float parts[5] = {shape.box.s0, shape.box.s1, shape.box.s2, shape.box.s3, shape.lean};
+    for (int k = 0; k < 5; k++) shelf.first[k * shelf.plane + i] = parts[k];
+}
+
+INLINE bool clashes_with_shelf(Shape shape, Shelf shelf, int count, Rule rule) {
+    const float4 box = shape.box;
+    const float offset = rule.pixel_offset, area = AREA(box.s0, box.s1, box.s2, box.s3, offset);
+    const float nearly = rule.iou_threshold * 0.999f;
+    int i = 0;
+    for (; !rule.oriented && i + LANES <= count; i += LANES) {
+        // A sieve without the division. It passes every pair that could clash, and few others.
+        global const float *p = shelf.first + i;
+        const floatv x1 = read_lanes(p), y1 = read_lanes(p + shelf.plane);
+        const floatv x2 = read_lanes(p + 2 * shelf.plane), y2 = read_lanes(p + 3 * shelf.plane);
+        const floatv shared = SHARED_AREA(box, x1, y1, x2, y2, offset);
+        if (!any_lane(!(shared < nearly * (area + AREA(x1, y1, x2, y2, offset) - shared)))) continue;
+        for (int lane = 0; lane < LANES; lane++)
+            if (clash(shape, shelved(shelf, i + lane), rule)) return true;
+    }
+    for (; i < count; i++)
+        if (clash(shape, shelved(shelf, i), rule)) return true;
+    return false;
+}
