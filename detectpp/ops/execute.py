@@ -42,7 +42,7 @@ def execute(
 def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: devices.DeviceChoice) -> Survivors:
     """Find candidates and suppress among them, and say if any were damaged."""
     chosen = devices.select(device, inputs)
-    if not inputs[0].size:
+    if any(array is not None and not array.size for array in inputs):
         return Survivors(np.empty(0, CANDIDATE), [slice(0)] * source.batch, 0)
     found = chosen.detect(source, rule, inputs)
     if found.dropped:

@@ -1,0 +1,68 @@
+"""The objects found in one image."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from detectpp import geometry
+from detectpp.arrays import Array
+from detectpp.geometry import Size
+
+_PER_OBJECT = ("xyxy", "scores", "class_ids", "keypoints", "obb", "masks")
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """Parallel arrays, best score first, in the photo's pixels. With no `image_size`, they are the input's."""
+
+    xyxy: Array
+    """`(N, 4)` float32 corners."""
+    scores: Array
+    """`(N,)` float32."""
+    class_ids: Array
+    """`(N,)` int32."""
+    labels: list[str]
+    """Each object's class name, or its class id as text."""
+    keypoints: Array | None = None
+    """`(N, K, 3)`: x, y and visibility."""
+    obb: Array | None = None
+    """`(N, 5)`: cx, cy, w, h and radians. `xyxy` is then the upright box around each."""
+    masks: Array | None = None
+    """`(N, height, width)` bool."""
+    image_size: Size | None = None
+    input_size: Size | None = None
+    resize: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    def __getitem__(self, which: Any) -> Self:
+        """Some of the objects, chosen by an index, a slice, a list of indices or a mask."""
+        rows = np.atleast_1d(np.arange(len(self))[which])
+        arrays = {name: array[rows] for name in _PER_OBJECT if (array := getattr(self, name)) is not None}
+        return replace(self, labels=[self.labels[row] for row in rows], **arrays)
+
+    @property
+    def canvas(self) -> Size | None:
+        """The size of the picture that the coordinates are in, if it is known."""
+        return self.image_size or self.input_size
+
+    def on_photo(self, image_size: Size, input_size: Size, resize: str) -> Self:
+        """Boxes and keypoints in input pixels, moved to the photo's."""
+        placement = geometry.place(image_size, input_size, resize)
+        xyxy, keypoints, obb = placement.to_image(self.xyxy), self.keypoints, self.obb
+        if keypoints is not None:
+            keypoints = np.dstack([placement.to_image(keypoints[..., :2]), keypoints[..., 2]])
+        if obb is not None:
+            sizes = obb[:, 2:4] / placement.gain
+            obb = np.hstack([placement.to_image(obb[:, :2]), sizes, obb[:, 4:]], dtype=np.float32)
+            xyxy = geometry.enclosing_boxes(obb)
+        return replace(self, xyxy=xyxy, keypoints=keypoints, obb=obb, image_size=image_size)
+
+    def clip(self) -> None:
+        """Move upright boxes and keypoints into the picture, in place."""
+        if self.obb is None:
+            geometry.clip(self.xyxy, self.canvas)
+        if self.keypoints is not None:
+            geometry.clip(self.keypoints[..., :2], self.canvas)

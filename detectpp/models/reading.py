@@ -1,0 +1,206 @@
+"""From a model and a frame to the work for a device: settles all that the shapes left open."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from detectpp.arrays import Array
+from detectpp.devices.search import NO_LIMIT, Coding, Extras, Head, Quant, Search, Suppression, Values, View
+from detectpp.errors import InputError
+from detectpp.models import clues, forms, rows
+from detectpp.models.blocks import Form
+from detectpp.models.clues import Clues
+from detectpp.models.model import Model
+from detectpp.ops.nms import method_named
+
+
+@dataclass(frozen=True)
+class Reading:
+    model: Model  # with what was settled filled in
+    form: Form
+    search: Search
+    rule: Suppression
+    names: tuple[str, ...]
+    final: bool  # False after a blank frame, so that the next is asked again
+    note: str = ""  # what was assumed about the input's size, or why it is unknown
+
+    @property
+    def in_fractions(self) -> bool:
+        """Whether boxes come out as fractions of an input of unknown size."""
+        return not self.form.input_size and self.model.normalized is not False
+
+
+def read_frame(model: Model, tensors: Sequence[Array]) -> Reading:
+    form = forms.match(model, [tensor.shape for tensor in tensors])
+    quant = _quant(model, tensors)
+    seen, note = Clues(tensors, quant, form.batch), ""
+    if form.kind == "rows":
+        model, form = _kind_of_rows(model, form, seen)
+    forms.check_classes(model, form)
+    if form.kind in ("rows", "listed rows"):
+        model, form, note = _decoded_rows(model, form, seen)
+    elif form.kind == "raw rows":
+        size, note = rows.input_size(model, form)
+        if not size:
+            raise InputError(note)
+        form = rows.as_grids(model, form, size)
+    model, form = _activation(model, form, seen)
+
+    is_selected = form.kind == "listed rows" or (model.end_to_end and form.heads[0].coding != Coding.CENTRE)
+    is_oriented = model.task == "oriented"
+    nms = model.nms or ("none" if is_selected else "fast" if is_oriented else "hard")
+    multi_label = model.multi_label
+    if multi_label is None:
+        multi_label = is_selected or model.family in ("anchors", "ssd")
+    background = model.background if model.family == "ssd" else -1
+    extras = _extras(model, form, seen)
+    search = Search(form.batch, form.heads, quant, model.score_threshold, multi_label, background, extras)
+    rule = Suppression(
+        method_named(nms, is_oriented),
+        model.iou_threshold,
+        model.score_threshold,
+        class_aware=not model.agnostic,
+        limit=NO_LIMIT if model.max_detections is None else model.max_detections,
+        beta=model.beta,
+        sigma=model.sigma,
+        oriented=is_oriented,
+    )
+    model = replace(model, nms=nms, multi_label=multi_label)
+    return Reading(model, form, search, rule, _names(model, form, seen), not seen.blank, note)
+
+
+def _quant(model: Model, tensors: Sequence[Array]) -> tuple[Quant, ...]:
+    integers = [tensor for tensor in tensors if tensor.dtype.kind != "f"]
+    if integers and not model.quant:
+        raise InputError(
+            f"{integers[0].shape} holds {integers[0].dtype} values, which mean nothing without their scale "
+            "and zero point; give `quant`"
+        )
+    if not integers and "quant" in model.given and any(quant.scale for quant in model.quant):
+        raise InputError("`quant` is for integer tensors, but these hold floats; leave it out")
+    if integers and len(model.quant) not in (1, len(tensors)):
+        raise InputError(
+            f"there are {len(model.quant)} `quant` pairs for {len(tensors)} tensors; give one, or one each"
+        )
+    pairs = [model.quant[at % len(model.quant)] if t.dtype.kind != "f" else Quant() for at, t in enumerate(tensors)]
+    for tensor, quant in zip(tensors, pairs, strict=True):
+        if not np.float32(quant.scale):
+            raise InputError(
+                f"`quant` has a scale of 0 for the {tensor.dtype} tensor {tensor.shape}; expected one above 0"
+            )
+    return tuple(pairs)
+
+
+def _kind_of_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
+    """Tell a model's own selection, and raw offsets, from decoded rows."""
+    head = form.heads[0]
+    boxes, is_dense = seen.fields(head, head.boxes, 4), bool(rows.sizes_with(model, head.rows))
+    if rows.may_be_listed(form) and (model.end_to_end or not (is_dense or model.classes == 2)):
+        scores, ids = seen.fields(head, head.scores, 2).T
+        is_quantised = seen.tensors[head.scores.tensor].dtype.kind != "f"
+        whole = clues.are_whole(ids, seen.quant[head.scores.tensor].scale if is_quantised else 1e-3)
+        ranked = bool((np.diff(scores) <= 0).all()) and (model.task == "oriented" or clues.are_corners(boxes, 1))
+        seen.blank |= not scores.any()
+        if whole and (model.end_to_end or ranked or not scores.any()):
+            return model, rows.as_listed(form)
+        if model.end_to_end and not is_dense and model.classes != 2:
+            raise InputError(
+                f"{model.name} takes rows of a box, a score and a class, but the sixth column holds no whole "
+                "numbers; check `model`, or give `classes` 2 if the rows hold two scores"
+            )
+    if model.decoded is None and model.family != "detr":
+        if model.family == "yolox":
+            is_raw = seen.reach(boxes) < 12 and not clues.sweep_down(boxes)
+        else:
+            is_raw = is_dense and seen.often_negative(boxes[:, 2:]) and not clues.sweep_down(boxes)
+        if is_raw:
+            model = replace(model, decoded=False)
+            return model, forms.match(model, [tensor.shape for tensor in seen.tensors])
+    return replace(model, decoded=True), form
+
+
+def _decoded_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form, str]:
+    head = form.heads[0]
+    boxes = seen.fields(head, head.boxes, 4)
+    normalized = seen.reach(boxes) <= 2 if model.normalized is None else model.normalized
+    corners = form.kind == "listed rows" or clues.are_corners(boxes)
+    if model.box_form or model.task == "oriented":
+        corners = model.box_form == "xyxy" and model.task != "oriented"
+    shown = None
+    if form.kind == "rows" and model.strides:
+        centres = (boxes[:, :2] + boxes[:, 2:]) / 2 if corners else boxes[:, :2]
+        shown = clues.size_behind(centres, rows.sizes_with(model, head.rows), min(model.strides), normalized)
+    size, note = rows.input_size(model, form, shown)
+
+    is_darknet = model.family == "anchors" and not model.squared_sizes
+    if is_darknet and head.objectness and normalized:  # as from OpenCV's Region layer, or `yolo_decode`
+        objectness, scores = seen.fields(head, head.objectness, 1), seen.fields(head, head.scores, head.num_classes)
+        if clues.are_products(objectness, scores):
+            form = replace(form, heads=(replace(head, objectness=None),))
+    form = rows.as_decoded(replace(form, input_size=size), corners, size if normalized and size else (1, 1))
+    return replace(model, normalized=normalized, box_form="xyxy" if corners else "cxcywh"), form, note
+
+
+def _activation(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
+    is_anchored = model.family == "anchors" and form.heads[0].coding in (Coding.ANCHOR, Coding.ANCHOR_SQUARED)
+    values = model.values
+    if values is None:
+        parts: list[tuple[Head, View, int]] = [(head, head.scores, head.num_classes) for head in form.heads]
+        parts += [(head, head.objectness, 1) for head in form.heads if head.objectness]
+        parts += [(head, head.boxes, 2) for head in form.heads if is_anchored]
+        values = "logits" if seen.outside_unit(parts) else "activated"
+        if values == "activated" and is_anchored and _has_raw_sizes(model, form, seen):
+            values = "region"
+    softmax = model.family == "ssd" if model.softmax is None else model.softmax
+    heads = [replace(head, logits=values == "logits", softmax=softmax) for head in form.heads]
+    if is_anchored:
+        heads = [replace(head, box_values=Values[values.upper()]) for head in heads]
+    return replace(model, values=values), replace(form, heads=tuple(heads))
+
+
+def _has_raw_sizes(model: Model, form: Form, seen: Clues) -> bool:
+    """A sigmoid gives no value outside 0 to 1, and where the size is e^t no plausible one gives exactly 0."""
+    sizes = [(head, head.boxes.skip(2), 2) for head in form.heads]
+    if seen.outside_unit(sizes):
+        return True
+    return not model.squared_sizes and all(np.mean(seen.fields(*part) == 0) > 0.5 for part in sizes)
+
+
+def _extras(model: Model, form: Form, seen: Clues) -> Extras:
+    extras = Extras(form.extras, oriented=model.task == "oriented", squashed=model.bins > 1)
+    head = form.heads[0]
+    if model.task != "pose" or not head.extras:
+        return extras
+    extras = replace(extras, point_size=model.keypoint_size)
+    if head.coding == Coding.DISTANCES:
+        return extras
+    if head.coding not in (Coding.CENTRE, Coding.CORNERS):
+        raise InputError(f"the {model.family} family has no rule for raw keypoints; export decoded rows")
+    # Some exports scale the boxes to fractions and leave the keypoints in pixels.
+    points = seen.fields(head, head.extras, form.extras).reshape(-1, model.keypoint_size)[:, :2]
+    if model.normalized and seen.reach(points) <= 4:
+        return replace(extras, point_x=head.unit_x, point_y=head.unit_y)
+    if model.normalized and not form.input_size:
+        raise InputError("the boxes are fractions and the keypoints pixels; give `input_size`")
+    return extras
+
+
+def _names(model: Model, form: Form, seen: Clues) -> tuple[str, ...]:
+    """The class names. A built-in list that the model itself names applies only if its length fits."""
+    if not model.labels:
+        return ()
+    names, classes, head = model.labels.names, form.classes, form.heads[0]
+    if head.class_ids:
+        ids = seen.fields(head, head.class_ids, 1)
+        classes = model.classes or max(len(names), round(float(np.quantile(ids, 0.99))) + 1 if ids.size else 0)
+    if model.family == "ssd" and len(names) == classes - 1 and model.background >= 0:
+        names = (*names[: model.background], "background", *names[model.background :])
+    if len(names) == classes:
+        return names
+    if model.labels.built_in and "labels" not in model.given:
+        return ()
+    blanks = f", {names.count('')} of them blank" if "" in names else ""
+    raise InputError(
+        f"`labels` has {len(names)} names{blanks}, but the tensors hold {classes} classes; give one for each"
+    )
