@@ -91,6 +91,13 @@ def integers(name: str, value: Tensor) -> Tensor:
     return _ready(name, value, "iu", "integers", (np.int32,))
 
 
+def batched(array: Array) -> Array:
+    """A stored map with four axes, if it only lacks its batch axis or has spare ones before it."""
+    while array.ndim > 4 and len(array) == 1:
+        array = array[0]
+    return array[None] if array.ndim == 3 else array
+
+
 def check_axes(name: str, array: Tensor, *axes: str | int) -> None:
     """Require one axis for each of `axes`, of that length where it is a number. Only the first may be empty."""
     shape = array.shape

@@ -49,16 +49,20 @@ class Detections:
         return self.image_size or self.input_size
 
     def on_photo(self, image_size: Size, input_size: Size, resize: str) -> Self:
-        """Boxes and keypoints in input pixels, moved to the photo's."""
+        """Detections in input pixels, moved to the photo's."""
         placement = geometry.place(image_size, input_size, resize)
-        xyxy, keypoints, obb = placement.to_image(self.xyxy), self.keypoints, self.obb
+        xyxy, keypoints, obb, masks = placement.to_image(self.xyxy), self.keypoints, self.obb, self.masks
         if keypoints is not None:
             keypoints = np.dstack([placement.to_image(keypoints[..., :2]), keypoints[..., 2]])
         if obb is not None:
             sizes = obb[:, 2:4] / placement.gain
             obb = np.hstack([placement.to_image(obb[:, :2]), sizes, obb[:, 4:]], dtype=np.float32)
             xyxy = geometry.enclosing_boxes(obb)
-        return replace(self, xyxy=xyxy, keypoints=keypoints, obb=obb, image_size=image_size)
+        if masks is not None:
+            centres = (np.arange(max(image_size))[:, None] + 0.5) * placement.gain + placement.pad
+            columns, rows = centres.astype(int).clip(0, np.array(masks.shape[:0:-1]) - 1).T
+            masks = masks[:, rows[: image_size[0], None], columns[: image_size[1]]]
+        return replace(self, xyxy=xyxy, keypoints=keypoints, obb=obb, masks=masks, image_size=image_size)
 
     def clip(self) -> None:
         """Move upright boxes and keypoints into the picture, in place."""

@@ -1,10 +1,13 @@
 """Wall-clock time by stage, for `--profile`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from time import perf_counter
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class Profile:
@@ -50,3 +53,15 @@ def stage(name: str) -> AbstractContextManager[None]:
     """Count the block as a stage, if a profile is being taken."""
     profile = _current.get()
     return _UNTIMED if profile is None else profile.stage(name)
+
+
+def timed(name: str, items: Iterable[T]) -> Iterator[T]:
+    """The items, with the wait for each counted as a stage."""
+    iterator = iter(items)
+    while True:
+        with stage(name):
+            try:
+                item = next(iterator)
+            except StopIteration:
+                return
+        yield item

@@ -22,12 +22,13 @@ class Clues:
 
     def fields(self, head: Head, view: View, count: int) -> Array:
         """`(rows, count)`, with 0 for what is not finite."""
-        values: Array = np.zeros((head.rows, count), np.float32)
         for image in range(self.batch if head.rows else 0):
-            values = np.nan_to_num(Rows(head, self.tensors, self.quant, image).read(view, count), posinf=0, neginf=0)
+            values: Array = np.nan_to_num(
+                Rows(head, self.tensors, self.quant, image).read(view, count), posinf=0, neginf=0
+            )
             if values.any():
-                break
-        return values
+                return values
+        return np.zeros((head.rows, count), np.float32)
 
     def _telling(self, values: Array) -> Array:
         values = values[values != 0]

@@ -35,11 +35,13 @@ def _match_yolo(model: Model, shapes: dict[int, Shape]) -> Form | None:
         del shapes[prototypes.view.tensor]
     elif model.task == "segment":
         return None
+    shapes = {at: _unflattened(model, shape) for at, shape in shapes.items()}
+    has_maps = any(_is_map(model, shape) for shape in shapes.values())
     form = None
-    if model.family != "detr" and not _are_rows(model, shapes):
-        form = maps.match_maps(model, {at: _unflattened(model, shape) for at, shape in shapes.items()})
-    if not form and shapes and not any(_is_bare_map(model, shape) for shape in shapes.values()):
-        form = rows.match_rows(model, shapes) if len(shapes) == 1 or model.family != "anchors" else None
+    if model.family != "detr" and (has_maps or len(shapes) > 1 or any(len(shape) > 3 for shape in shapes.values())):
+        form = maps.match_maps(model, shapes)
+    if not form and not has_maps and (len(shapes) == 1 or model.family != "anchors"):
+        form = rows.match_rows(model, shapes)
     if not form or not prototypes:
         return form
     finer = form.kind != "maps" or all(head.width < prototypes.width for head in form.heads)
@@ -55,22 +57,21 @@ def _prototypes(model: Model, shapes: dict[int, Shape]) -> Block | None:
     return best_of(fitting, lambda block: prod(block.grid) == most) if fitting else None
 
 
-def _are_rows(model: Model, shapes: dict[int, Shape]) -> bool:
-    """Whether this is one tensor of three axes that is no map. A one-head model could take it for either."""
-    shape = next(iter(shapes.values()), ())
-    return len(shapes) == 1 and len(shape) == 3 and not _is_bare_map(model, shape)
-
-
-def _is_bare_map(model: Model, shape: Shape) -> bool:
-    """Whether three axes are one image's map, not a batch of rows."""
+def _is_map(model: Model, shape: Shape) -> bool:
+    """Whether a tensor is a feature map, though it could pass for a batch of rows."""
+    has_batch_axis = len(shape) > 3
+    while len(shape) > 3 and shape[0] == 1:
+        shape = shape[1:]
     if len(shape) != 3 or shape[0] <= 1 or model.family == "detr":
-        return False
+        return len(shape) > 3 and model.family != "detr"
     classes, box = model.likely_classes or 0, maps.box_fields(model)
     joined = box + model.has_objectness + classes + extra_fields(model, 0)
     expected = {len(level.anchors) * joined for level in maps.levels(model)} | {box, classes}
     for channels, *grid in (shape, shape[::-1]):
-        is_square = grid[0] == grid[1] and channels <= 2048 and not rows.sizes_with(model, channels)
-        if max(grid) <= 4 * min(grid) and (channels in expected or is_square):
+        could_be = channels <= 2048 and (
+            has_batch_axis or (grid[0] == grid[1] and not rows.sizes_with(model, channels))
+        )
+        if max(grid) <= (16 if has_batch_axis else 4) * min(grid) and (could_be or channels in expected):
             return True
     return False
 

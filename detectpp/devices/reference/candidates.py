@@ -25,7 +25,8 @@ class Rows:
         stored = as_strided(first, (self.head.rows // anchors, anchors, fields), steps, writeable=False)
         values = (stored.reshape(-1, fields) if rows is None else stored[divmod(rows, anchors)]).astype(np.float32)
         scale, zero_point = self.quant[view.tensor]
-        return np.asarray(values if tensor.dtype.kind == "f" else (values - zero_point) * scale)
+        real: Array = values if tensor.dtype.kind == "f" else (values - zero_point) * scale
+        return real
 
     def cells(self, rows: Array) -> Array:
         return cell_positions(self.head.height, self.head.width)[rows // len(self.head.anchors)]

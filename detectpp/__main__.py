@@ -1,0 +1,5 @@
+"""`python -m detectpp`."""
+
+from detectpp.cli import main
+
+main()

@@ -1,0 +1,85 @@
+"""Cutting a stream of arrays into frames, without waiting for more than a frame needs."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from detectpp.arrays import Array, Shape
+from detectpp.errors import InputError, about
+from detectpp.io.files import name_of
+from detectpp.io.tensors import Bundle
+from detectpp.models import forms
+from detectpp.models.blocks import Form, NoFit
+from detectpp.models.model import Model
+
+
+class Frame(NamedTuple):
+    arrays: list[Array]
+    paths: list[str]
+
+    @property
+    def name(self) -> str:
+        names = list(dict.fromkeys(map(name_of, self.paths)))
+        return ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more"
+
+
+Counter = Callable[[Sequence[Shape]], int | None]
+"""From the shapes so far, how many tensors make a frame, or None if it is too soon to say."""
+
+
+def frames(bundles: Iterable[Bundle], count_of: Counter) -> Iterator[Frame]:
+    """An archive is a frame. Other arrays make frames that are all as long as the first."""
+    held: list[Bundle] = []
+    count = None
+    for bundle in bundles:
+        if bundle.is_frame:
+            yield from _rest(held, count)
+            held, count = [], count or len(held) or None
+            yield Frame(bundle.arrays, [bundle.path])
+            continue
+        held.append(bundle)
+        if not count:
+            with about(_joined(held).name):
+                count = count_of([one.arrays[0].shape for one in held])
+        while count and len(held) >= count:
+            yield _joined(held[:count])
+            held = held[count:]
+    yield from _rest(held, count)
+
+
+def _joined(bundles: list[Bundle]) -> Frame:
+    return Frame([bundle.arrays[0] for bundle in bundles], [bundle.path for bundle in bundles])
+
+
+def _rest(held: list[Bundle], count: int | None) -> Iterator[Frame]:
+    if held and count:
+        shapes = ", ".join(str(bundle.arrays[0].shape) for bundle in held)
+        raise InputError(
+            f"{_joined(held).name}: the last frame ends after {shapes}, with {len(held)} of its {count} tensors; "
+            "check that none is missing or spare"
+        )
+    if held:
+        yield _joined(held)
+
+
+def counter(model: Model) -> Counter:
+    """A frame ends as soon as no longer form could start with it, or else when its shapes start again."""
+
+    def fit(shapes: Sequence[Shape]) -> Form | None:
+        try:
+            return forms.match(model, shapes)
+        except NoFit:
+            return None
+
+    def count_of(shapes: Sequence[Shape]) -> int | None:
+        count, half = len(shapes), len(shapes) // 2
+        if form := fit(shapes):
+            return None if form.may_grow else count
+        if count > 1 and shapes[-1] == shapes[0] and fit(shapes[:-1]):
+            return count - 1
+        if half and count % 2 == 0 and fit(shapes[:half]) and fit(shapes[half:]):  # inputs of two sizes
+            return half
+        if count < forms.most_tensors(model):
+            return None
+        return shapes.index(shapes[0], 1) if shapes[0] in shapes[1:] else count  # which the decoder will refuse
+
+    return count_of

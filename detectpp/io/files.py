@@ -1,0 +1,139 @@
+"""Opening inputs, and writing outputs so that a failure loses nothing."""
+
+import io
+import os
+import re
+import secrets
+import shutil
+import stat
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from types import TracebackType
+from typing import Self, cast
+
+from detectpp.errors import InputError, about
+
+STANDARD = "-"
+
+
+def name_of(path: str) -> str:
+    return "stdin" if path == STANDARD else path
+
+
+def natural_order(paths: Iterable[Path]) -> list[Path]:
+    """By name, with frame2 before frame10."""
+
+    def key(path: Path) -> tuple[list[str | int], str]:
+        parts = re.split("([0-9]+)", path.name)
+        return [int(part) if at % 2 else part for at, part in enumerate(parts)], path.name
+
+    return sorted(paths, key=key)
+
+
+def is_live(path: str) -> bool:
+    """Whether more may come from this input later, as from a pipe."""
+    with suppress(OSError):
+        mode = (os.fstat(sys.stdin.fileno()) if path == STANDARD else Path(path).stat()).st_mode
+        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
+    return False
+
+
+@contextmanager
+def open_input(path: str) -> Iterator[io.BufferedReader]:
+    with about(name_of(path)):
+        if path != STANDARD:
+            with Path(path).open("rb") as file:
+                yield file
+        elif sys.stdin.isatty():
+            raise InputError("is a terminal; pipe data in, or name a file")
+        else:
+            yield cast(io.BufferedReader, sys.stdin.buffer)
+
+
+def is_stream(path: str) -> bool:
+    """Whether an output is written where it is, because it cannot be replaced."""
+    is_descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", path)
+    with about(path):
+        return path == STANDARD or bool(is_descriptor) or (Path(path).exists() and not Path(path).is_file())
+
+
+class Guard:
+    """Keeps a run's outputs off its inputs, and off each other."""
+
+    def __init__(self, inputs: Iterable[str | os.PathLike[str] | None] = ()) -> None:
+        self._inputs: set[tuple[int, int]] = set()
+        self._outputs: set[Path] = set()
+        for path in filter(None, inputs):
+            with suppress(OSError):  # a missing input is reported where it is read
+                status = os.fstat(sys.stdin.fileno()) if path == STANDARD else Path(path).stat()
+                self._inputs.add((status.st_dev, status.st_ino))
+
+    def is_taken(self, path: str) -> bool:
+        return Path(os.path.realpath(path)) in self._outputs
+
+    def claim(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            status = Path(path).stat()
+            if (status.st_dev, status.st_ino) in self._inputs and stat.S_ISREG(status.st_mode):
+                raise InputError("is also an input, which the result would replace; choose another name")
+        if self.is_taken(path) and path != os.devnull:
+            raise InputError("would be written twice; give each output its own name")
+        self._outputs.add(Path(os.path.realpath(path)))
+
+
+class Output:
+    """A file that is written beside its target, and takes the target's place once it is whole.
+
+    Ctrl-C is how a `live` run ends, so then its finished frames are kept.
+    """
+
+    def __init__(self, path: str, guard: Guard, live: bool = False, ending: bytes = b"") -> None:
+        self.name = "stdout" if path == STANDARD else path
+        self._live, self._ending, self._whole_bytes, self.frames = live, ending, 0, 0
+        self._target = Path(os.path.realpath(path))
+        self._draft: Path | None = None
+        with about(self.name):
+            guard.claim("/dev/stdout" if path == STANDARD else path)
+            if path == STANDARD:
+                self.file = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
+            elif is_stream(path):
+                self.file = Path(path).open("ab")  # noqa: SIM115
+            elif self._target.exists() and not os.access(self._target, os.W_OK):
+                raise InputError("is read-only; choose another name")
+            else:
+                self._draft = self._target.with_name(f".detectpp-{secrets.token_hex(6)}")
+                self.file = self._draft.open("xb")
+
+    def write(self, *parts: bytes | memoryview, is_frame: bool = True) -> None:
+        """Write one frame's result, and pass it on at once."""
+        with about(self.name):
+            size = sum(self.file.write(part) for part in parts)
+            self.file.flush()
+        self._whole_bytes, self.frames = self._whole_bytes + size, self.frames + is_frame
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        try:
+            if error is None or (isinstance(error, KeyboardInterrupt) and self._live and self.frames):
+                with about(self.name):
+                    self._finish()
+        finally:
+            with suppress(OSError):  # a failed write has been reported, and closing only repeats it
+                self.file.close()
+            if self._draft:
+                self._draft.unlink(missing_ok=True)
+
+    def _finish(self) -> None:
+        if self._draft:
+            self.file.seek(self._whole_bytes)
+            self.file.truncate()
+        self.file.write(self._ending)
+        self.file.close()
+        if self._draft:
+            with suppress(FileNotFoundError):
+                shutil.copymode(self._target, self._draft)
+            self._draft.replace(self._target)

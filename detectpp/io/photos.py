@@ -1,0 +1,123 @@
+"""The photos behind frames: their sizes and pixels, and finding each frame's in a folder or a COCO file."""
+
+import json
+import struct
+import warnings
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path, PureWindowsPath
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from detectpp import checks
+from detectpp.errors import InputError, about
+from detectpp.geometry import Size, size_text
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+MAX_PIXELS = 178_956_970
+"""Pillow's own limit."""
+
+_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
+_TURNS = (None, None, "FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM")
+_QUARTER_TURNS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
+
+
+class Photo(NamedTuple):
+    size: Size
+    path: str | None = None
+    stem: str | None = None
+    coco_id: int | str | None = None
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple["Image", int]]:
+    """A photo whose pixels are not yet read, and its EXIF orientation. Like OpenCV, this ignores XMP's."""
+    from PIL import Image, UnidentifiedImageError
+
+    with about(path), warnings.catch_warnings(action="ignore"):
+        try:
+            with Image.open(path) as image:
+                exif = Image.Exif()
+                try:
+                    exif.load(image.info.get("exif", b""))
+                    orientation = exif.get(0x0112)
+                except (SyntaxError, struct.error):  # a damaged tag says nothing, and the pixels may be fine
+                    orientation = 1
+                yield image, orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+        except UnidentifiedImageError as error:
+            raise InputError("is not a picture; expected PNG, JPEG or another common format") from error
+        except Image.DecompressionBombError as error:
+            raise InputError(f"is past the limit of {MAX_PIXELS:,} pixels; give `image_size` in its place") from error
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"is a damaged picture: {error}") from error
+
+
+def photo_at(path: str) -> Photo:
+    with _opened(path) as (image, orientation):
+        return Photo(image.size if orientation in _QUARTER_TURNS else image.size[::-1], path, Path(path).stem)
+
+
+def read_pixels(path: str) -> "Image":
+    """The photo upright, in 8-bit RGB."""
+    from PIL import Image
+
+    with _opened(path) as (image, orientation):
+        if image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+        image = image.convert("RGB")
+    turn = _QUARTER_TURNS.get(orientation) or _TURNS[orientation]
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+class Album:
+    """The photos of a data set by file stem, from folders and from COCO annotation files."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        self.sources = sources
+        self.files: defaultdict[str, list[str]] = defaultdict(list)
+        self.entries: defaultdict[str, list[Photo]] = defaultdict(list)
+        self.categories: dict[int, str] = {}
+        for source in sources:
+            with about(source):
+                if Path(source).is_dir():
+                    for file in sorted(Path(source).iterdir()):
+                        if file.suffix.lower() in _SUFFIXES:
+                            self.files[file.stem].append(str(file))
+                else:
+                    self._add_annotations(Path(source).read_text("utf-8-sig"))
+
+    def _add_annotations(self, text: str) -> None:
+        try:
+            annotations: Any = json.loads(text)
+            for image in annotations["images"]:
+                stem = PureWindowsPath(image["file_name"]).stem  # which takes either kind of slash
+                size = checks.size("a size", (image["height"], image["width"]))
+                self.entries[stem].append(Photo(size, None, stem, image["id"]))
+            self.categories |= {int(one["id"]): str(one["name"]) for one in annotations.get("categories", ())}
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(
+                "is not a COCO annotation file; expected JSON whose images have id, file_name, width and height"
+            ) from error
+
+    def find(self, paths: Sequence[str]) -> Photo:
+        """The photo named as a frame's file is, or as what its files' names share, or as their folder."""
+        stems = [Path(path).stem for path in paths]
+        starts = [stems[0][:at] for at in range(len(stems[0]) - 1, 0, -1) if stems[0][at] in "._-"]
+        starts = [start for start in starts if len(set(stems)) > 1 and all(stem.startswith(start) for stem in stems)]
+        for stem in (stems[0], *starts, Path(paths[0]).absolute().parent.name):
+            files, entries = self.files.get(stem, []), self.entries.get(stem, [])
+            if len(files) > 1 or len(entries) > 1:
+                raise InputError(f"several photos in {' and '.join(self.sources)} are named {stem}; keep one")
+            if files and entries:
+                photo = photo_at(files[0])
+                if photo.size != entries[0].size:
+                    sizes = f"{size_text(photo.size)}, but its annotation says {size_text(entries[0].size)}"
+                    raise InputError(f"{files[0]} is {sizes}; mend one of them")
+                return photo._replace(coco_id=entries[0].coco_id)
+            if entries or (files and not self.entries):
+                return entries[0] if entries else photo_at(files[0])
+        raise InputError(f"no photo in {' and '.join(self.sources)} is named {stems[0]}; frames pair by file stem")

@@ -1,0 +1,207 @@
+"""One image's detections as they are stored: JSON records, and rows of an `(N, 7)` array."""
+
+import io
+import json
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import Any, Self
+
+import numpy as np
+
+from detectpp import checks, geometry
+from detectpp.arrays import Array
+from detectpp.detections import Detections
+from detectpp.errors import InputError, about
+from detectpp.geometry import Size
+from detectpp.io import npy, rle
+from detectpp.io.files import STANDARD, is_live, open_input
+from detectpp.io.photos import MAX_PIXELS, Photo
+
+_RECORD_KEYS = ("image", "source", "width", "height", "input_size", "resize", "detections")
+_ROW_KEYS = ("class_id", "label", "score", "box", "keypoints", "obb", "mask")
+
+
+@dataclass(frozen=True)
+class Record:
+    image: int
+    source: str | None
+    found: Detections
+    photo: Photo | None = None
+    names: tuple[str, ...] = ()
+    """All the model's class names, where they are known."""
+    other: dict[str, Any] = field(default_factory=dict)
+    """Keys that another program added, which pass through; `other_rows` has each detection's."""
+    other_rows: Sequence[dict[str, Any]] = ()
+
+    def only(self, rows: Array) -> Self:
+        other_rows = [self.other_rows[row] for row in rows] if self.other_rows else ()
+        return replace(self, found=self.found[rows], other_rows=other_rows)
+
+
+def numbers(array: Array) -> Any:
+    """Float32 values as Python's, with the fewest digits that give them back."""
+    return np.nan_to_num(array.astype(np.float32)).astype(str).astype(float).tolist()
+
+
+def to_json(record: Record) -> dict[str, Any]:
+    found = record.found
+    columns = {"class_id": found.class_ids.tolist(), "label": found.labels}
+    arrays = {"score": found.scores, "box": found.xyxy, "keypoints": found.keypoints, "obb": found.obb}
+    columns |= {key: numbers(array) for key, array in arrays.items() if array is not None}
+    if found.masks is not None:
+        columns["mask"] = [rle.encode(mask) for mask in found.masks]
+    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    height, width = found.image_size or (None, None)
+    return {
+        "image": record.image,
+        "source": record.source,
+        "width": width,
+        "height": height,
+        "input_size": found.input_size and geometry.size_text(found.input_size),
+        "resize": found.resize,
+        **record.other,
+        "detections": [row | other for row, other in zip(rows, record.other_rows or [{}] * len(rows), strict=True)],
+    }
+
+
+def to_rows(frame: Sequence[Record]) -> Array:
+    parts = [
+        np.column_stack([np.full(len(r.found), r.image), r.found.class_ids, r.found.scores, r.found.xyxy])
+        for r in frame
+    ]
+    return np.vstack([np.empty((0, 7)), *parts]).astype(np.float32)
+
+
+def read_frames(path: str) -> Iterator[list[Record]]:
+    """The records of each array, or each JSON record alone, as soon as it has come."""
+    for item in read_stored(path):
+        if not isinstance(item, list):
+            raise InputError(f"{path}: has shape {item.shape}; expected (N, 7): image, class, score, x1, y1, x2, y2")
+        yield item
+
+
+def read_stored(path: str) -> Iterator[list[Record] | Array]:
+    """As `read_frames`, but an array that is not of detections comes as it is."""
+    with open_input(path) as file:
+        size = None if is_live(path) else os.fstat(file.fileno()).st_size
+        if size == 0 and path != STANDARD and not path.endswith(".jsonl"):
+            raise InputError("is empty; expected detections")
+        number = 0
+        if file.peek(1)[:1] == npy.MAGIC[:1]:
+            for array in npy.read_arrays(file, size):
+                frame = _from_rows(array, number) if array.shape[1:] == (7,) else array
+                number = frame[-1].image + 1 if isinstance(frame, list) else number
+                yield frame
+            return
+        for line, value in _json_values(file):
+            are_records = isinstance(value, list) and all(
+                isinstance(one, dict) and "detections" in one for one in value
+            )
+            for one in value if are_records else [value]:
+                with about(f"line {line}, record {number}"):
+                    record = _from_json({"detections": one} if isinstance(one, list) else one, number)
+                number += 1
+                yield [record]
+
+
+def _json_values(file: io.BufferedReader) -> Iterator[tuple[int, Any]]:
+    """Each value, with its first line. One may take a line, or be laid out over many."""
+    lines: list[str] = []
+    first = 1
+    for number, line in enumerate(chain((line.decode("utf-8-sig") for line in file), [""]), 1):
+        if lines or line.strip():
+            first = first if lines else number
+            lines.append(line)
+        if not lines or (len(lines) > 1 and line[:1] not in "]}"):
+            continue
+        text = "".join(lines)
+        try:
+            value = json.loads(text)
+        except json.JSONDecodeError as error:
+            if line and error.pos >= len(text.rstrip()):
+                continue
+            place = f"line {first + error.lineno - 1}"
+            raise InputError(f"{place} is not JSON ({error.msg}); expected jsonl, json or npy detections") from error
+        except (RecursionError, ValueError) as error:
+            raise InputError(f"line {first} is not JSON that can be read; expected detections") from error
+        lines = []
+        yield first, value
+
+
+def _from_rows(array: Array, number: int) -> list[Record]:
+    array = array.astype(np.float32)
+    if not ((array[:, :2] >= 0) & (array[:, :2] <= checks.MAX_WHOLE) & (array[:, :2] == np.rint(array[:, :2]))).all():
+        raise InputError("the first two columns are not whole numbers; expected image, class, score, x1, y1, x2, y2")
+    records = []
+    for image in np.unique(array[:, 0]) if len(array) else [number]:
+        rows = array[array[:, 0] == image]
+        ids = rows[:, 1].astype(np.int32)
+        records.append(Record(int(image), None, Detections(rows[:, 3:], rows[:, 2], ids, ids.astype(str).tolist())))
+    return records
+
+
+def _from_json(record: Any, number: int) -> Record:
+    rows = record.get("detections") if isinstance(record, dict) else None
+    if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
+        raise InputError('has no list of "detections"; expected records as `detectpp decode` writes them')
+    try:
+        found = _detections(record, rows)
+        image = checks.whole("image", record.get("image", number), 0, 2**53)
+    except InputError as error:  # here a name is a key, and must not be respelled as an option
+        raise InputError(str(error).replace("`", '"')) from error
+    source = record.get("source")
+    return Record(
+        image,
+        None if source is None else str(source),
+        found,
+        other={key: value for key, value in record.items() if key not in _RECORD_KEYS},
+        other_rows=[{key: value for key, value in row.items() if key not in _ROW_KEYS} for row in rows],
+    )
+
+
+def _detections(record: dict[str, Any], rows: list[dict[str, Any]]) -> Detections:
+    def column(key: str, expected: str, *shape: int) -> Array:
+        try:
+            values = np.array([row[key] for row in rows], np.float32)
+            if rows and (values.ndim != len(shape) + 1 or values.shape[-1:][: len(shape)] != shape[-1:]):
+                raise ValueError
+            return values.reshape(len(rows), *shape)
+        except (KeyError, TypeError, ValueError, OverflowError) as error:
+            raise InputError(f'each detection needs a "{key}" of {expected}') from error
+
+    def has(key: str) -> bool:
+        return any(key in row for row in rows)
+
+    sides = record.get("height"), record.get("width")
+    image_size = None if sides == (None, None) else (checks.whole("height", sides[0]), checks.whole("width", sides[1]))
+    xyxy, scores = column("box", "x1, y1, x2 and y2", 4), column("score", "one number")
+    labels = [str(row.get("label") or row.get("class_id", 0)) for row in rows]
+    # Without ids, each label is a class.
+    ids = [checks.index("class_id", row.get("class_id")) for row in rows] if has("class_id") else None
+    found = Detections(
+        xyxy,
+        scores,
+        np.array(np.unique(labels, return_inverse=True)[1] if ids is None else ids, np.int32),
+        labels,
+        keypoints=column("keypoints", "rows of x, y and visibility", -1, 3) if has("keypoints") else None,
+        obb=column("obb", "cx, cy, w, h and radians", 5) if has("obb") else None,
+        image_size=image_size,
+        input_size=checks.size("input_size", record["input_size"]) if record.get("input_size") else None,
+        resize=checks.choice("resize", record["resize"], geometry.RESIZES) if record.get("resize") else None,
+    )
+    return replace(found, masks=_masks(rows)) if has("mask") else found
+
+
+def _masks(rows: list[dict[str, Any]]) -> Array:
+    try:
+        size: Size = checks.size("size", rows[0]["mask"]["size"])
+        if size[0] * size[1] > MAX_PIXELS:
+            raise InputError(f"a mask of {geometry.size_text(size)} is past the limit of {MAX_PIXELS:,} pixels")
+        masks = np.zeros((len(rows), *size), bool)
+        for row, mask in zip(rows, masks, strict=True):
+            rle.decode(row["mask"], mask)
+    except (KeyError, TypeError) as error:
+        raise InputError('each detection needs a "mask" in COCO RLE, with "size" and "counts"') from error
+    return masks
