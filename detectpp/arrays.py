@@ -99,11 +99,11 @@ def batched(array: Array) -> Array:
 
 
 def check_axes(name: str, array: Tensor, *axes: str | int) -> None:
-    """Require one axis for each of `axes`, of that length where it is a number. Only the first may be empty."""
+    """Require one axis for each of `axes`, of that length where it is a number. A later named one may not be empty."""
     shape = array.shape
     if (
         len(shape) != len(axes)
-        or 0 in shape[1:]
+        or any(length == 0 and isinstance(axis, str) for axis, length in zip(axes[1:], shape[1:], strict=True))
         or any(isinstance(axis, int) and axis != length for axis, length in zip(axes, shape, strict=True))
     ):
         raise InputError(f"{name} has shape {shape}; expected ({', '.join(map(str, axes))})")

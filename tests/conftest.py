@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+import helpers
 from detectpp import DeviceError
 from detectpp.devices import select
 from detectpp.devices.opencl.device import OpenCL
@@ -65,3 +66,10 @@ def corpus():
     if not folder:
         pytest.skip("DETECTPP_CORPUS is not set")
     return Path(folder)
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch):
+    """Runs the command in a scratch folder, which is also the test's own working folder."""
+    monkeypatch.chdir(tmp_path)
+    return helpers.run

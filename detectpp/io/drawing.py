@@ -74,7 +74,7 @@ def _outline(picture: Image.Image, found: Detections, at: int, colour: Colour, l
     corners = geometry.oriented_corners(found.obb[at : at + 1])[0]
     _stroke(picture, [(corners[side - 1], corners[side]) for side in range(4)], colour, line)
     left, top = corners[corners[:, 1].argmin()].clip(0, most).astype(int)
-    return left, top, left, top
+    return left, top, left, min(int(found.xyxy[at, 3]), top + 8 * line)
 
 
 def _skeleton(picture: Image.Image, keypoints: Array, colour: Colour, line: int) -> None:
@@ -101,7 +101,8 @@ def _stroke(picture: Image.Image, segments: Sequence[tuple[Array, Array]], colou
 
 
 def _tag(found: Detections, at: int, colour: Colour, size: int, font: str | None, room: int) -> Image.Image:
-    label, face = lettered(found.labels[at][:200], str(found.class_ids[at]), size, font)
+    label, number = found.labels[at][:200], found.class_ids[at]
+    label, face = lettered(f"#{number}" if label == str(number) else label, f"#{number}", size, font)
     margin, score = round(size * 0.3), f"{found.scores[at]:.2f}"
     text = f"{label} {score}"
     while label and face.getlength(text) + 2 * margin > room:
@@ -116,7 +117,8 @@ def _tag(found: Detections, at: int, colour: Colour, size: int, font: str | None
 def _place(size: tuple[int, int], box: Rectangle, canvas: tuple[int, int], taken: list[Rectangle]) -> Rectangle:
     """Where on a box's edge a label covers the least of those before it, inside the picture."""
     (width, height), (left, top, right, bottom) = size, box
-    rows = (top - height, top, bottom + 1, bottom + 1 - height, top + height, top - 2 * height)
+    rows = [top - height, bottom + 1]
+    rows += [top, bottom + 1 - height] if bottom - top > 2 * height else []
     corners = np.array([(x, y) for y in rows for x in (left, right + 1 - width)])
     corners = corners.clip(0, np.maximum(np.subtract(canvas, size), 0))
     others = np.array(taken).reshape(-1, 1, 4)

@@ -40,7 +40,8 @@ def _opened(path: str) -> Iterator[tuple["Image", int]]:
 
     with about(path), warnings.catch_warnings(action="ignore"):
         try:
-            with Image.open(path) as image:
+            # Given a name, Pillow maps the file, and then scrambles a TIFF that is stored sideways.
+            with Path(path).open("rb") as file, Image.open(file) as image:
                 exif = Image.Exif()
                 try:
                     exif.load(image.info.get("exif", b""))

@@ -23,17 +23,15 @@ class Clues:
     def fields(self, head: Head, view: View, count: int) -> Array:
         """`(rows, count)`, with 0 for what is not finite."""
         for image in range(self.batch if head.rows else 0):
-            values: Array = np.nan_to_num(
-                Rows(head, self.tensors, self.quant, image).read(view, count), posinf=0, neginf=0
-            )
+            values = Rows(head, self.tensors, self.quant, image).read(view, count)
+            values[~np.isfinite(values)] = 0
             if values.any():
                 return values
         return np.zeros((head.rows, count), np.float32)
 
     def _telling(self, values: Array) -> Array:
-        values = values[values != 0]
-        self.blank |= not values.size
-        return values
+        self.blank |= not values.any()
+        return np.extract(values, values)
 
     def outside_unit(self, parts: Sequence[tuple[Head, View, int]]) -> bool:
         """Whether these fields are no probabilities. Quantised ones may stray by a step."""

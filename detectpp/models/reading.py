@@ -109,15 +109,22 @@ def _kind_of_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
                 f"{model.name} takes rows of a box, a score and a class, but the sixth column holds no whole "
                 "numbers; check `model`, or give `classes` 2 if the rows hold two scores"
             )
-    if model.decoded is None and model.family != "detr":
-        if model.family == "yolox":
-            is_raw = seen.reach(boxes) < 12 and not clues.sweep_down(boxes)
-        else:
-            is_raw = is_dense and seen.often_negative(boxes[:, 2:]) and not clues.sweep_down(boxes)
-        if is_raw:
-            model = replace(model, decoded=False)
-            return model, forms.match(model, [tensor.shape for tensor in seen.tensors])
+    if model.decoded is None and not clues.sweep_down(boxes) and _look_raw(model, form, boxes, seen):
+        model = replace(model, decoded=False)
+        return model, forms.match(model, [tensor.shape for tensor in seen.tensors])
     return replace(model, decoded=True), form
+
+
+def _look_raw(model: Model, form: Form, boxes: Array, seen: Clues) -> bool:
+    head, more_bins = form.heads[0], 4 * model.bins - 4
+    if model.family == "yolox":
+        return seen.reach(boxes) < 12
+    if not rows.sizes_with(model, head.rows):
+        return False
+    if model.family == "anchors" or not more_bins:
+        return seen.often_negative(boxes[:, 2:])
+    has_room = form.classes > more_bins and form.classes != model.likely_classes
+    return has_room and seen.reach(boxes) < 40 and seen.outside_unit([(head, head.scores, more_bins)])
 
 
 def _decoded_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form, str]:

@@ -23,7 +23,7 @@ def match_rows(model: Model, shapes: dict[int, Shape]) -> Form | None:
         widths = {True: [4], False: [box_fields(model)], None: [4, box_fields(model)]}[model.decoded]
         readings = [(found, width) for width in widths if (found := head_of(model, blocks, width))]
         if readings:
-            (head, extras), width = max(readings, key=lambda one: one[0][0].num_classes == model.likely_classes)
+            (head, extras), width = readings[0]  # the values may still show that it is raw
             kind = "raw rows" if width > 4 or model.decoded is False else "rows"
             known = head.num_classes == model.likely_classes or (model.end_to_end and head.num_classes == 2)
             may_grow = len(blocks) == 1 and not known and model.family != "anchors"

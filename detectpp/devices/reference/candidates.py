@@ -25,11 +25,10 @@ class Rows:
         stored = as_strided(first, (self.head.rows // anchors, anchors, fields), steps, writeable=False)
         values = (stored.reshape(-1, fields) if rows is None else stored[divmod(rows, anchors)]).astype(np.float32)
         scale, zero_point = self.quant[view.tensor]
-        real: Array = values if tensor.dtype.kind == "f" else (values - zero_point) * scale
-        return real
+        return values if tensor.dtype.kind == "f" else (values - zero_point) * scale
 
     def cells(self, rows: Array) -> Array:
-        return cell_positions(self.head.height, self.head.width)[rows // len(self.head.anchors)]
+        return cell_positions(self.head.height, self.head.width).take(rows // len(self.head.anchors), axis=0)
 
 
 def find(search: Search, image: int, *tensors: Array) -> tuple[Array, int]:

@@ -1,0 +1,102 @@
+"""Running the command, and small tensors whose boxes are known."""
+
+import io
+import json
+import os
+import shlex
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
+PHOTO = EXAMPLES / "data/astronaut.png"
+HEADS = [EXAMPLES / f"data/yolo-fastest/head{at}.npy" for at in (0, 1)]
+FASTEST = EXAMPLES / "models/yolo-fastest.toml"
+DEMO = [*HEADS, "--model", FASTEST]
+COMMAND = [sys.executable, "-m", "detectpp"]
+
+
+@dataclass
+class Result:
+    status: int
+    out: bytes
+    err: str
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def rows(self):
+        (record,) = self.records
+        return record["detections"]
+
+    @property
+    def arrays(self):
+        stream, arrays = io.BytesIO(self.out), []
+        while stream.tell() < len(self.out):
+            arrays.append(np.load(stream))
+        return arrays
+
+
+def words(*arguments):
+    """Text is split as a shell would, and a path is one word."""
+    return [word for one in arguments for word in (shlex.split(one) if isinstance(one, str) else [str(one)])]
+
+
+def environment(**changes):
+    """Commands run on `numpy`, which starts fastest, unless they name a device."""
+    return os.environ | {"DETECTPP_DEVICE": "numpy", "PYTHONWARNINGS": "error"} | changes
+
+
+def run(*arguments, stdin=b"", status=0, env=None, prefix=(), **more):
+    """Run the command. A failure must be one line, which is then `err`."""
+    done = subprocess.run(
+        [*prefix, *COMMAND, *words(*arguments)],
+        input=stdin,
+        capture_output=True,
+        env=environment(**env or {}),
+        timeout=120,
+        **more,
+    )
+    result = Result(done.returncode, done.stdout, done.stderr.decode())
+    assert result.status == status, result.err
+    assert "Traceback" not in result.err
+    if status == 2:
+        assert result.err.startswith("detectpp: ") and result.err.count("\n") == 1, result.err
+    return result
+
+
+def start(*arguments, **more):
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*COMMAND, *words(*arguments)], env=environment(), **pipes | more)
+
+
+def npy(*arrays):
+    stream = io.BytesIO()
+    for array in arrays:
+        np.save(stream, array)
+    return stream.getvalue()
+
+
+def sigmoid(v):
+    return 1 / (1 + np.exp(-np.asarray(v, np.float64)))
+
+
+def flat_v8(*objects, classes=80, rows=8400):
+    """A decoded YOLOv8 tensor with some (cx, cy, w, h, class, score) objects."""
+    x = np.zeros((1, 4 + classes, rows), np.float32)
+    for row, (*box, class_id, score) in enumerate(objects):
+        x[0, :4, row], x[0, 4 + class_id, row] = box, score
+    return x
+
+
+def assert_same(got, expected, atol=1e-3):
+    assert got.class_ids.tolist() == expected.class_ids.tolist()
+    for name in ("xyxy", "scores", "keypoints", "obb"):
+        if getattr(expected, name) is not None:
+            np.testing.assert_allclose(getattr(got, name), getattr(expected, name), rtol=1e-4, atol=atol)
