@@ -1,23 +1,26 @@
 """Finding OpenCL devices, proving that one works, and saying how to mend one that does not."""
 
+import os
 import shutil
-import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
+from threading import Lock
 
 import numpy as np
 import pyopencl as cl
 
 from detectpp.arrays import Tensor
 from detectpp.devices.base import Device
+from detectpp.devices.opencl import pocl
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime
 from detectpp.errors import DeviceError, InputError
 
-_POCL = "Portable Computing Language"
 _EMBEDDED_VERSION = "PoCL 3.0-rc2"
 _GET_POCL = "install conda-forge's pocl-cpu and set OCL_ICD_VENDORS to its etc/OpenCL/vendors"
+_PROBING = Lock()
 _KINDS = ("gpu", "cpu", "other")
 
 
@@ -43,15 +46,14 @@ class Listed:
 
     @property
     def driver(self) -> str:
-        platform = "PoCL" if self.handle.platform.name == _POCL else self.handle.platform.name
+        platform = "PoCL" if self.handle.platform.name == pocl.PLATFORM else self.handle.platform.name
         return f"{platform} {self.handle.driver_version}{' (embedded)' if self.embedded else ''}"
 
     @cached_property
     def opened(self) -> OpenCL | DeviceError:
         """The device, once it has run a kernel, or why it cannot."""
-        is_pocl_cpu = self.handle.platform.name == _POCL and self.kind == "cpu"
         # Asked beforehand, because PoCL ends the process at the first launch that it cannot link.
-        if is_pocl_cpu and sys.platform == "linux" and not shutil.which("ld"):
+        if pocl.is_pocl_cpu(self.handle) and not shutil.which("ld"):
             return DeviceError(f"{self.driver} needs the linker ld on the PATH; install binutils")
         try:
             runtime = Runtime(cl.Context([self.handle]), self.handle)
@@ -64,8 +66,20 @@ class Listed:
         return OpenCL(runtime)
 
 
+@contextmanager
+def _compiler_silenced() -> Iterator[None]:
+    """A failing compiler writes straight to stderr, beside the log that says the same."""
+    with ExitStack() as stack:
+        with suppress(OSError):  # stderr may be closed
+            stack.callback(os.close, saved := os.dup(2))
+            stack.callback(os.dup2, saved, 2)
+            stack.callback(os.close, nowhere := os.open(os.devnull, os.O_WRONLY))
+            os.dup2(nowhere, 2)
+        yield
+
+
 def _probe(runtime: Runtime) -> None:
-    with runtime.working():
+    with _PROBING, _compiler_silenced(), runtime.working():
         y = runtime.zeros(1, np.int32)
         runtime.launch("probe", "probe", {"y": y, "value": 1}, items=1)
         if runtime.read(y, 1)[0] != 1:
@@ -98,7 +112,7 @@ def why_none(kind: str) -> str:
     """Why no device of this kind is listed, and the cure."""
     if kind == "gpu":
         return "no OpenCL GPU is listed; install its vendor's OpenCL driver, or choose another `device`"
-    if any(platform.name == _POCL and not devices for platform, devices in _platforms().items()):
+    if any(platform.name == pocl.PLATFORM and not devices for platform, devices in _platforms().items()):
         return "PoCL lists no device, as when it cannot write its cache; set POCL_CACHE_DIR to a writable folder"
     return f"no OpenCL driver lists a CPU; {_GET_POCL}"
 

@@ -13,7 +13,7 @@ import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from detectpp.arrays import Array, Tensor, on_device
-from detectpp.devices.opencl import sources
+from detectpp.devices.opencl import pocl, sources
 from detectpp.errors import DeviceError
 from detectpp.timing import is_profiling, stage
 
@@ -194,6 +194,8 @@ class Runtime:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
+                if pocl.is_pocl_cpu(self.device) and group == 1:  # binaries for any size of group are slow to make
+                    return pocl.build(self.context, self.device, sources.source(file), options)
                 program = cl.Program(self.context, sources.source(file))
                 program.build(options, [self.device])
                 return program
