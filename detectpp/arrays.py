@@ -36,7 +36,7 @@ def check_size(name: str, shape: Shape) -> None:
 
 def _as_array(name: str, value: object) -> Array:
     try:
-        return np.asarray(value)
+        return np.asarray(value.detach() if hasattr(value, "detach") else value)  # torch, with or without a gradient
     except (TypeError, ValueError, RuntimeError) as error:
         raise InputError(f"{name} is not one array of numbers: {error}") from error
 

@@ -14,7 +14,7 @@ from detectpp.detections import Detections
 from detectpp.devices import DeviceChoice
 from detectpp.errors import InputError
 from detectpp.geometry import Size
-from detectpp.models import ssd
+from detectpp.models import identify, ssd
 from detectpp.models.load import ModelSource, load_model
 from detectpp.models.reading import Reading, read_frame
 from detectpp.ops.execute import detect
@@ -28,13 +28,16 @@ _MOST_READINGS = 256
 class Decoder:
     """Turns a detector's output tensors into `Detections`.
 
-    `model` is a preset's name, a model file or a darknet cfg. `options` are keys of a model file, such as
-    `score_threshold`, `iou_threshold`, `input_size`, `resize` or `labels`, and override the model's own.
-    What the model leaves open is settled by the first frame of each shape that can tell.
+    `model` is a preset's name, a model file or a darknet cfg. Without one or `anchors`, it is identified from the
+    tensors. `options` are keys of a model file, such as `score_threshold`, `iou_threshold`, `input_size`, `resize`
+    or `labels`, and override the model's own. What is left open is settled by the first frame that can tell.
     """
 
     def __init__(self, model: ModelSource = None, *, device: DeviceChoice = None, **options: Any) -> None:
-        self.model, self.device = load_model(model, options), device
+        is_described = model is not None or any(options.get(key) is not None for key in ("anchors", "family"))
+        self.models = [load_model(model, options)] if is_described else identify.presets(options)
+        """The model, or those that it may still be."""
+        self.device, self._was_identified = device, not is_described
         self._readings: dict[object, Reading] = {}
         self._priors: Array | None = None
         self._said: set[str] = set()
@@ -54,11 +57,7 @@ class Decoder:
         sizes = _image_sizes(image_size, reading.search.batch)
         if reading.note:
             self._mind_input_size(reading, sizes)
-        if self.model.family == "ssd":
-            if self._priors is None:
-                self._priors = ssd.make_priors(self.model, self.device)
-            frame.append(self._priors)
-        survivors = detect(reading.search, reading.rule, frame, self.device)
+        survivors = detect(reading.search, reading.rule, self.inputs(frame, reading), self.device)
         results = []
         for image, (part, size) in enumerate(zip(survivors.images, sizes, strict=True)):
             kept = survivors.candidates[part]
@@ -76,9 +75,28 @@ class Decoder:
         reading = self._readings.get(key)
         if not reading:
             with stage("match the tensors"):
-                reading = read_frame(self.model, [arrays.to_host(tensor) for tensor in frame])
+                reading = self._read([arrays.to_host(tensor) for tensor in frame])
             if reading.final:
                 self._readings = dict([*self._readings.items(), (key, reading)][-_MOST_READINGS:])
+        return reading
+
+    def inputs(self, frame: Sequence[Tensor], reading: Reading) -> Sequence[Tensor]:
+        """What a device searches: the frame, and then any priors."""
+        if reading.model.family != "ssd":
+            return frame
+        if self._priors is None:
+            self._priors = ssd.make_priors(reading.model, self.device)
+        return [*frame, self._priors]
+
+    def _read(self, tensors: list[Array]) -> Reading:
+        models = self.models
+        if len(models) == 1:
+            return read_frame(models[0], tensors, follow_boxes=self._was_identified)
+        reading = identify.identify(models, tensors)
+        if reading.final:
+            log.info("assuming %s", " ".join(identify.as_options(reading)))
+            self._said.add(reading.note)
+            self.models = [model for model in models if model.name == reading.model.name]
         return reading
 
     def _mind_input_size(self, reading: Reading, sizes: list[Size | None]) -> None:

@@ -1,6 +1,7 @@
 """The objects found in one image."""
 
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, Self
 
 import numpy as np
@@ -47,6 +48,24 @@ class Detections:
     def canvas(self) -> Size | None:
         """The size of the picture that the coordinates are in, if it is known."""
         return self.image_size or self.input_size
+
+    @property
+    def is_clipped(self) -> bool:
+        """Whether no box leaves the picture."""
+        return bool(self.canvas and (self.xyxy >= 0).all() and (self.xyxy <= self.canvas[::-1] * 2).all())
+
+    def to_dict(self) -> dict[str, Any]:
+        """Every field that is set, in plain lists and numbers."""
+        fields = {name: value for name, value in vars(self).items() if value is not None}
+        return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
+
+    def to_supervision(self) -> Any:
+        """As a `supervision.Detections`. That package is imported here, and nowhere else."""
+        supervision = import_module("supervision")
+        data = {"class_name": np.array(self.labels, str)}
+        if self.obb is not None:
+            data["xyxyxyxy"] = geometry.oriented_corners(self.obb)
+        return supervision.Detections(self.xyxy, self.masks, self.scores, self.class_ids, data=data)
 
     def on_photo(self, image_size: Size, input_size: Size, resize: str) -> Self:
         """Detections in input pixels, moved to the photo's."""

@@ -1,14 +1,14 @@
 """Cutting a stream of arrays into frames, without waiting for more than a frame needs."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from detectpp.arrays import Array, Shape
-from detectpp.errors import InputError, about
+from detectpp.errors import InputError
 from detectpp.io.files import name_of
 from detectpp.io.tensors import Bundle
-from detectpp.models import forms
-from detectpp.models.blocks import Form, NoFit
+from detectpp.models import forms, identify
 from detectpp.models.model import Model
 
 
@@ -38,8 +38,7 @@ def frames(bundles: Iterable[Bundle], count_of: Counter) -> Iterator[Frame]:
             continue
         held.append(bundle)
         if not count:
-            with about(_joined(held).name):
-                count = count_of([one.arrays[0].shape for one in held])
+            count = count_of([one.arrays[0].shape for one in held])
         while count and len(held) >= count:
             yield _joined(held[:count])
             held = held[count:]
@@ -61,25 +60,35 @@ def _rest(held: list[Bundle], count: int | None) -> Iterator[Frame]:
         yield _joined(held)
 
 
-def counter(model: Model) -> Counter:
+def counter(models: Sequence[Model], known: int | None = None) -> Counter:
     """A frame ends as soon as no longer form could start with it, or else when its shapes start again."""
 
-    def fit(shapes: Sequence[Shape]) -> Form | None:
-        try:
-            return forms.match(model, shapes)
-        except NoFit:
-            return None
+    def fit(shapes: Sequence[Shape]) -> bool:
+        return any(identify.fitting(models, shapes))
 
     def count_of(shapes: Sequence[Shape]) -> int | None:
         count, half = len(shapes), len(shapes) // 2
-        if form := fit(shapes):
-            return None if form.may_grow else count
+        if known or _is_whole(models, shapes):
+            return known or count
+        if fit(shapes):
+            return None
         if count > 1 and shapes[-1] == shapes[0] and fit(shapes[:-1]):
             return count - 1
         if half and count % 2 == 0 and fit(shapes[:half]) and fit(shapes[half:]):  # inputs of two sizes
             return half
-        if count < forms.most_tensors(model):
+        if count < max(map(forms.most_tensors, models)):
             return None
         return shapes.index(shapes[0], 1) if shapes[0] in shapes[1:] else count  # which the decoder will refuse
 
     return count_of
+
+
+def _is_whole(models: Sequence[Model], shapes: Sequence[Shape]) -> bool:
+    """Whether nothing can follow. For a model that is not known, only rows of a preset's own classes show that."""
+    for model in models:
+        with suppress(InputError):
+            form = forms.match(model, shapes)
+            is_telling = form.kind == "rows" and model.task == "boxes" and form.classes in (2, model.likely_classes)
+            if not form.may_grow and (len(models) == 1 or is_telling):
+                return True
+    return False

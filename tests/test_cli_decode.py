@@ -125,9 +125,7 @@ def test_no_frames_are_no_results(cli):
 
 def test_every_format_at_once(cli):
     np.save("x.npy", np.concatenate([flat_v8(), CAT]))
-    result = cli(
-        "decode x.npy -m yolov8 -o a.json -o a.jsonl -o a.npy -o a.csv -o labels/ -o - --format yolo", status=2
-    )
+    result = cli("decode x.npy -m yolov8 -o a.json -o a.jsonl -o a.npy -o a.csv -o - --format yolo -q", status=2)
     assert "holds one image" in result.err
     assert not list(Path().glob("a.*"))
     assert cli("decode x.npy -m yolov8 -o a.json -o a.jsonl -o a.npy -o a.csv -o text/ --format yolo").out == b""

@@ -98,7 +98,7 @@ def test_raw_and_decoded_v5_rows(device):
 
 def test_rows_already_multiplied_by_objectness_are_not_multiplied_again():
     head = np.random.default_rng(0).normal(size=(1, 35, 13, 13)).astype(np.float32)
-    anchors = Decoder("yolov2").model.anchors
+    anchors = Decoder("yolov2").models[0].anchors
     rows = ops.yolo_decode(head, classes=2, num=5, anchors=anchors, anchor_units="cells", device="numpy")
     assert_same(one("yolov2", [rows]), one("yolov2", [head]))
 

@@ -17,8 +17,10 @@ from detectpp.errors import DetectppError, InputError
 COMMANDS = {
     "decode": ("decode", "Tensors to boxes"),
     "region": ("decode", "Tensors to boxes"),
+    "inspect": ("inspect", "Tensors to boxes"),
     "nms": ("stages", "Detections"),
     "draw": ("stages", "Detections"),
+    "compare": ("compare", "Detections"),
     "priorbox": ("priors", "Operators"),
     "priorgrid": ("priors", "Operators"),
     "pool": ("pool", "Operators"),
@@ -79,6 +81,6 @@ def main() -> None:
         status = console.fail("there is not enough memory for this; split the batch, or use smaller sizes", 2)
     try:
         sys.stdout.flush()
-    except BrokenPipeError:  # or Python reports it again as it exits
+    except OSError:  # or Python reports it again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(status or 0)

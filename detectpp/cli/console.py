@@ -4,10 +4,11 @@ import logging
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from time import perf_counter
 from typing import TypeVar
 
+from detectpp.errors import about
 from detectpp.timing import Profile
 
 T = TypeVar("T")
@@ -27,6 +28,13 @@ def option(key: str) -> str:
 def respelled(message: str) -> str:
     """A message from the library, with its parameters as options."""
     return plain(re.sub(r"(?<![^ ])`([a-z_]+)`", lambda match: option(match[1]), message))
+
+
+def say(text: str) -> None:
+    """Write to stdout, in whatever characters it has. A reader that has gone changes no exit status."""
+    with suppress(BrokenPipeError), about("stdout"):
+        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
+        sys.stdout.flush()
 
 
 def fail(message: str, status: int) -> int:

@@ -7,11 +7,12 @@ from typing import Annotated, Any
 
 from detectpp import arrays, checks, ops
 from detectpp.cli import console
-from detectpp.cli.model_options import Anchors, Classes, Families, ModelName, Storage, TensorsPerFrame
-from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, given, option
+from detectpp.cli.model_options import Anchors, Classes, Families, ModelName, Storage, TensorsPerFrame, model_keys
+from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, option
 from detectpp.cli.outputs import Outputs, tensor_output
 from detectpp.cli.pictures import Pictures
 from detectpp.decoder import Decoder
+from detectpp.diagnosis import Watch
 from detectpp.errors import InputError, about
 from detectpp.frames import Frame, counter, frames
 from detectpp.io import tensors as tensor_files
@@ -40,17 +41,12 @@ def decode(
 ) -> None:
     """Turn any detector's tensors into boxes or a picture.
 
-    An option overrides the model. What neither says is settled from the shapes and values.
+    An option overrides the model. What neither says is settled from the shapes and values, and so is the model
+    itself, where they can tell.
 
     Example: detectpp decode output.npy --model yolov8 --image photo.jpg -o boxes.png
     """
-    options = _merged(classes, space, filtering, storage, families, anchors)
-    if families.priors:
-        if families.priors == STANDARD and STANDARD in tensors:
-            raise InputError("the tensors and `priors` cannot both come from stdin; name a file for one")
-        options["priors"] = [array for array, _ in tensor_files.read_arrays([families.priors])]
-        if not options["priors"]:
-            raise InputError(f"{name_of(families.priors)}: holds no priors")
+    options = model_keys(tensors, classes, space, filtering, storage, families, anchors)
     decoder = Decoder(model, device=running.device, **options)
     inputs = [model, classes.labels, families.priors]
     _run(decoder, tensors, inputs, tensors_per_frame, headerless, pictures, outputs, running)
@@ -82,22 +78,19 @@ def region(
 
     Example: detectpp region head0.npy head1.npy --model yolov4-tiny --image photo.jpg -o boxes.png
     """
-    options = _merged(classes, space, filtering, storage, anchors)
+    options = model_keys(tensors, classes, space, filtering, storage, anchors)
     if activations:
         layer = _layer(model, options, num) | {"coords": coords, "device": running.device}
         return _activate(tensors, layer, headerless, outputs)
-    decoder = Decoder(model, device=running.device, **options)
-    if decoder.model.family != "anchors":
+    decoder = Decoder(model, device=running.device, family=None if model else "anchors", **options)
+    (described,) = decoder.models
+    if described.family != "anchors":
         raise InputError(f"{model} has no anchor heads; use `detectpp decode` for it")
     if coords != 4:
         checks.refuse("coords", coords, "4 for boxes; others need `activations`")
-    if num not in (None, len(decoder.model.anchors)):
-        checks.refuse("num", num, f"{len(decoder.model.anchors)}, the number of `anchors`")
+    if num not in (None, len(described.anchors)):
+        checks.refuse("num", num, f"{len(described.anchors)}, the number of `anchors`")
     _run(decoder, tensors, [model, classes.labels], tensors_per_frame, headerless, pictures, outputs, running)
-
-
-def _merged(*groups: object) -> dict[str, Any]:
-    return {key: value for group in groups for key, value in given(group).items()}
 
 
 def _run(
@@ -117,19 +110,21 @@ def _run(
         console.with_progress(files, not running.quiet and not fills_terminal), headerless.forms
     )
     with outputs.opened(guard, pictures, any(map(is_live, files))) as write:
-        first = 0
-        for frame in frames(timed("read", bundles), (lambda _: count) if count else counter(decoder.model)):
+        first, watch = 0, Watch()
+        for frame in frames(timed("read", bundles), counter(decoder.models, count)):
             with about(frame.name):
-                records = list(_records(decoder, frame, first, pictures))
+                records = list(_records(decoder, frame, first, pictures, None if running.quiet else watch))
             write(records)
             first += len(records)
 
 
-def _records(decoder: Decoder, frame: Frame, first: int, pictures: Pictures) -> Iterator[Record]:
+def _records(decoder: Decoder, frame: Frame, first: int, pictures: Pictures, watch: Watch | None) -> Iterator[Record]:
     tensors = [arrays.stored("a tensor", array) for array in frame.arrays]
     reading = decoder.reading(tensors)
     photos = pictures.photos(frame.paths, first, reading.search.batch)
     results = decoder(tensors, [photo.size for photo in photos if photo] or None)
+    if watch:
+        watch.look_at(frame.name, reading, decoder.inputs(tensors, reading), results)
     for at, (found, photo) in enumerate(zip(results, photos, strict=True)):
         yield Record(first + at, Path(frame.paths[0]).name, found, photo, reading.names)
 

@@ -33,9 +33,7 @@ def devices(
     if not rows:
         console.fail(discovery.why_none("cpu"), 0)
     reference = ("numpy", "cpu", "the reference, without OpenCL", "NumPy", "ok")
-    sys.stdout.write(
-        console.table(("device", "kind", "name", "driver", "state"), [*rows, reference], sys.stdout.isatty())
-    )
+    console.say(console.table(("device", "kind", "name", "driver", "state"), [*rows, reference], sys.stdout.isatty()))
     return int(check and (failed or not rows))
 
 
@@ -49,8 +47,8 @@ def models(
     Example: detectpp models yolov5 > mine.toml
     """
     if name:
-        sys.stdout.write(preset_text(name))
+        console.say(preset_text(name))
         return
     presets = [load_model(name, {}) for name in preset_names()]
     rows = [(model.name, model.task, model.resize, model.description) for model in presets]
-    sys.stdout.write(console.table(("preset", "task", "resize", "detector"), rows, sys.stdout.isatty()))
+    console.say(console.table(("preset", "task", "resize", "detector"), rows, sys.stdout.isatty()))

@@ -3,7 +3,10 @@
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from detectpp.cli.options import choice, option
+from detectpp.cli.options import choice, given, option
+from detectpp.errors import InputError
+from detectpp.io.files import STANDARD, name_of
+from detectpp.io.tensors import read_arrays
 from detectpp.models.labels import BUILT_IN
 from detectpp.models.load import preset_names
 from detectpp.models.model import BOX_FORMS, PRIOR_FORMS, VALUES
@@ -82,3 +85,15 @@ class Families:
     prior_form: Annotated[
         str | None, choice("The columns of bare (P, 4) priors", PRIOR_FORMS, "--prior-form", panel="SSD")
     ] = None
+
+
+def model_keys(tensors: list[str], *groups: object) -> dict[str, Any]:
+    """The keys that some groups of options set, with any priors read."""
+    keys = {key: value for group in groups for key, value in given(group).items()}
+    if path := keys.get("priors"):
+        if path == STANDARD and STANDARD in tensors:
+            raise InputError("the tensors and `priors` cannot both come from stdin; name a file for one")
+        keys["priors"] = [array for array, _ in read_arrays([path])]
+        if not keys["priors"]:
+            raise InputError(f"{name_of(path)}: holds no priors")
+    return keys

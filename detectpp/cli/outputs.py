@@ -67,7 +67,7 @@ class Outputs:
     def _targets(self) -> list[tuple[str, str]]:
         """Each output with its format. `--format` goes to those that can take it, or else to stdout."""
         chosen = self.format and checks.choice("format", self.format, FORMATS)
-        kinds = [(path, _kinds(path, chosen)) for path in self.output or [STANDARD]]
+        kinds = [(path, _kinds(path, chosen)) for path in ([STANDARD] if self.output is None else self.output)]
         if chosen and not any(chosen in fitting for _, fitting in kinds):
             data = [at for at, (_, fitting) in enumerate(kinds) if fitting[0] not in _PICTURES]
             if len(data) == 1:
@@ -75,6 +75,10 @@ class Outputs:
             else:
                 kinds.append((STANDARD, (chosen,)))
         return [(path, chosen if chosen and chosen in fitting else fitting[0]) for path, fitting in kinds]
+
+    @property
+    def are_pictures(self) -> bool:
+        return all(kind in _PICTURES for _, kind in self._targets())
 
     @contextmanager
     def opened(self, guard: Guard, pictures: Pictures, live: bool) -> Iterator[Write]:
@@ -103,12 +107,14 @@ class Outputs:
             if not (record.photo and record.photo.path):
                 raise InputError(f"there is no photo file for {record.source}; add its folder with `images`")
             with stage("draw"):
-                return picture_bytes(annotate(read_pixels(record.photo.path), record.found, self.font), kind)
+                return _picture_bytes(
+                    annotate(read_pixels(record.photo.path), record.found, self.font, record.colours), kind
+                )
 
         return encode
 
 
-def picture_bytes(picture: "Image", kind: str) -> bytes:
+def _picture_bytes(picture: "Image", kind: str) -> bytes:
     data = io.BytesIO()
     picture.info.clear()  # what was true of the photo, such as its colour profile or orientation, may not be now
     picture.save(data, "PNG" if kind == "png" else "JPEG", quality=92, subsampling=0, compress_level=3)

@@ -34,7 +34,7 @@ def colour_of(class_id: int) -> Colour:
 
 
 def annotate(
-    photo: Image.Image, found: Detections, font: str | None = None, colours: Sequence[Colour] | None = None
+    photo: Image.Image, found: Detections, font: str | None = None, colours: Sequence[Colour] = ()
 ) -> Image.Image:
     """A copy of the photo with the detections, which are in its pixels. The best are drawn last."""
     picture = photo.convert("RGB")

@@ -34,6 +34,8 @@ class Record:
     other: dict[str, Any] = field(default_factory=dict)
     """Keys that another program added, which pass through; `other_rows` has each detection's."""
     other_rows: Sequence[dict[str, Any]] = ()
+    colours: Sequence[tuple[int, int, int]] = ()
+    """To draw each detection in, in place of its class's."""
 
     def only(self, rows: Array) -> Self:
         other_rows = [self.other_rows[row] for row in rows] if self.other_rows else ()

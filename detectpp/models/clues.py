@@ -6,6 +6,7 @@ import numpy as np
 
 from detectpp.arrays import Array
 from detectpp.devices.reference.candidates import Rows
+from detectpp.devices.reference.maths import sigmoid, softmax
 from detectpp.devices.search import Head, Quant, View
 from detectpp.geometry import Size
 
@@ -16,30 +17,46 @@ _MANY = 100
 class Clues:
     """Reads the first image that has something to say. `blank` records that a question found nothing."""
 
-    def __init__(self, tensors: Sequence[Array], quant: Sequence[Quant], batch: int) -> None:
-        self.tensors, self.quant, self.batch = tensors, quant, batch
+    def __init__(self, tensors: Sequence[Array], quant: Sequence[Quant], batch: int, only: int | None = None) -> None:
+        self.tensors, self.quant = tensors, quant
+        self._images = range(batch) if only is None else [only]
+        self._read: dict[tuple[View, int], Array] = {}
         self.blank = False
 
     def fields(self, head: Head, view: View, count: int) -> Array:
         """`(rows, count)`, with 0 for what is not finite."""
-        for image in range(self.batch if head.rows else 0):
-            values = Rows(head, self.tensors, self.quant, image).read(view, count)
-            values[~np.isfinite(values)] = 0
-            if values.any():
-                return values
-        return np.zeros((head.rows, count), np.float32)
+        if (view, count) not in self._read:
+            values = np.zeros((head.rows, count), np.float32)
+            for image in self._images if head.rows else ():
+                values = Rows(head, self.tensors, self.quant, image).read(view, count)
+                values[~np.isfinite(values)] = 0
+                if values.any():
+                    break
+            self._read[view, count] = values
+        return self._read[view, count]
+
+    def probabilities(self, head: Head, background: int) -> Array:
+        """`(rows, classes)`: the scores that the head's activation gives."""
+        scores = self.fields(head, head.scores, head.num_classes)
+        objectness = self.fields(head, head.objectness, 1) if head.objectness else None
+        with np.errstate(all="ignore"):
+            if head.logits:
+                scores = softmax(scores, axis=1) if head.softmax else sigmoid(scores)
+            if objectness is not None:
+                scores = scores * (sigmoid(objectness) if head.logits else objectness)
+        return np.delete(scores, background, axis=1) if background >= 0 else scores
 
     def _telling(self, values: Array) -> Array:
         self.blank |= not values.any()
         return np.extract(values, values)
 
-    def outside_unit(self, parts: Sequence[tuple[Head, View, int]]) -> bool:
-        """Whether these fields are no probabilities. Quantised ones may stray by a step."""
+    def outside_unit(self, parts: Sequence[tuple[Head, View, int]], or_above: bool = True) -> bool:
+        """Whether these fields are no probabilities: below 0, or above 1. Quantised ones may stray by a step."""
         strays, total = 0, 0
         for head, view, count in parts:
             margin = self.quant[view.tensor].scale * 1.01 if self.tensors[view.tensor].dtype.kind != "f" else 1e-3
             values = self.fields(head, view, count)
-            strays += int(np.count_nonzero((values < -margin) | (values > 1 + margin)))
+            strays += int(np.count_nonzero((values < -margin) | (values > (1 + margin if or_above else np.inf))))
             total += int(np.count_nonzero(values))
         self.blank |= not total
         return strays * 100 > total
@@ -73,6 +90,43 @@ def sweep_down(boxes: Array) -> bool:
 def are_products(objectness: Array, scores: Array) -> bool:
     """Whether class scores were already multiplied by the objectness, and so never exceed it."""
     return len(np.unique(objectness)) > _MANY and bool((scores <= objectness).all())
+
+
+def is_doubled(scores: Array) -> bool:
+    """Whether a sigmoid was applied to probabilities."""
+    scores = scores[scores != 0]  # which is what became of NaN
+    return scores.size > _MANY and bool(scores.min() > 0.495 and scores.max() < 0.736)
+
+
+def is_collapsed(scores: Array, boxes: Array) -> bool:
+    """Whether the scores take a level or two, while the boxes vary as a real network's do."""
+    return bool(np.count_nonzero(boxes[:, 0]) > _MANY and _levels(scores) <= 2 and len(np.unique(boxes[:, 0])) > 30)
+
+
+def _levels(values: Array) -> int:
+    """How many different values there are, up to three."""
+    low, high = values.min(), values.max()
+    return 1 + int(low != high) + int(((values != low) & (values != high)).any())
+
+
+def are_idle_scores(values: Array) -> bool:
+    """Whether these fields are nearly always off, as the scores of classes are."""
+    usual = np.median(values[:: max(len(values) // 500, 1)], axis=0).max()
+    return bool(usual < -4 or (values.min() > -0.03 and values.max() < 1.03 and usual < 0.005))
+
+
+def is_objectness(fields: Array) -> bool | None:
+    """Whether the first of some activated scores is an objectness, or None if they cannot tell.
+
+    Beside one, classes are conditional: they are on even where there is no object.
+    """
+    first, best = fields[:, 0], fields[:, 1:].max(1)
+    if not fields.any() or fields.min() < -0.1 or is_doubled(fields):
+        return None
+    if np.median(best) > 0.02 and np.median(best) > 5 * np.median(first) and len(fields) > _MANY:
+        return True
+    is_on = first > 0.25
+    return None if np.median(best) > 0.02 or (is_on.any() and np.mean(best[is_on] > 0.25) > 0.8) else False
 
 
 def size_behind(centres: Array, sizes: Sequence[Size], stride: int, normalized: bool) -> Size | None:

@@ -18,9 +18,12 @@ def match(model: Model, shapes: Sequence[Shape]) -> Form:
     else:
         form = _match_yolo(model, dict(enumerate(shapes)))
     if not form:
-        found = " and ".join(filter(None, [", ".join(map(str, shapes[:-1])), *map(str, shapes[-1:])])) or "no tensor"
-        raise NoFit(f"found {found}, but {model.name} takes {_expected(model)}")
+        raise NoFit(f"found {shapes_text(shapes)}, but {model.name} takes {_expected(model)}")
     return form
+
+
+def shapes_text(shapes: Sequence[Shape]) -> str:
+    return " and ".join(filter(None, [", ".join(map(str, shapes[:-1])), *map(str, shapes[-1:])])) or "no tensor"
 
 
 def most_tensors(model: Model) -> int:
@@ -62,8 +65,8 @@ def _is_map(model: Model, shape: Shape) -> bool:
     has_batch_axis = len(shape) > 3
     while len(shape) > 3 and shape[0] == 1:
         shape = shape[1:]
-    if len(shape) != 3 or shape[0] <= 1 or model.family == "detr":
-        return len(shape) > 3 and model.family != "detr"
+    if len(shape) != 3 or shape[0] <= 1 or (model.family == "detr" and not has_batch_axis):
+        return len(shape) > 3
     classes, box = model.likely_classes or 0, maps.box_fields(model)
     joined = box + model.has_objectness + classes + extra_fields(model, 0)
     expected = {len(level.anchors) * joined for level in maps.levels(model)} | {box, classes}

@@ -4,6 +4,7 @@ import os
 import tomllib
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -21,6 +22,7 @@ _PRESETS = files("detectpp.models.presets")
 _SIZE_KEYS = ("input_size", "feature_size", "step")
 
 
+@cache
 def preset_names() -> list[str]:
     return sorted(file.name.removesuffix(".toml") for file in _PRESETS.iterdir() if file.name.endswith(".toml"))
 
@@ -33,8 +35,7 @@ def preset_text(name: str) -> str:
 
 def load_model(source: ModelSource, options: Mapping[str, Any]) -> Model:
     """The model that `source` names, or a plain anchor model, with `options` in place of its own keys."""
-    given = frozenset(key for key, value in options.items() if value is not None)
-    model = replace((Model() if source is None else _load(source)).updated(options), given=given)
+    model = (Model() if source is None else _load(source)).updated(options, given=True)
     if model.family == "anchors" and not model.anchors:
         raise InputError("the anchors are not known; give `model`, or `anchors`")
     if source is None and model.family == "anchors" and model.softmax is None:
@@ -47,13 +48,18 @@ def load_model(source: ModelSource, options: Mapping[str, Any]) -> Model:
 def _load(source: str | os.PathLike[str]) -> Model:
     path = Path(source)
     if isinstance(source, str) and (source in preset_names() or not (path.suffix or path.exists())):
-        return replace(_from_toml(preset_text(source), Path()), name=source)
+        return _preset(source)
     with about(source):
         if path.suffix.lower() not in (".toml", ".cfg", ""):
             raise InputError("is not a model description; expected a preset's name, a .toml file or a darknet .cfg")
         text = path.read_text("utf-8-sig")
         model = Model().updated(read_cfg(text)) if path.suffix.lower() == ".cfg" else _from_toml(text, path.parent)
     return replace(model, name=path.name)
+
+
+@cache
+def _preset(name: str) -> Model:
+    return replace(_from_toml(preset_text(name), Path()), name=name)
 
 
 def _from_toml(text: str, folder: Path) -> Model:
@@ -65,7 +71,7 @@ def _from_toml(text: str, folder: Path) -> Model:
         base = keys.pop("base", None)
         if isinstance(keys.get("labels"), str) and keys["labels"] not in BUILT_IN:
             keys["labels"] = folder / keys["labels"]
-        model = (Model() if base is None else _from_toml(preset_text(str(base)), folder)).updated(keys)
+        model = (Model() if base is None else _preset(str(base))).updated(keys)
         if base is None and "family" not in keys:
             raise InputError("says neither its family nor its base; `detectpp models NAME` prints a file to start from")
         for table in (keys, *model.layers):

@@ -134,15 +134,16 @@ class Model:
     priors: tuple[Array, ...] | None = _key(_priors)
     prior_form: str | None = _key(_one_of(PRIOR_FORMS))
 
-    def updated(self, keys: Mapping[str, Any]) -> Self:
-        """This model with some keys changed. A value of None changes nothing."""
+    def updated(self, keys: Mapping[str, Any], given: bool = False) -> Self:
+        """This model with some keys changed, by the caller if `given`. A value of None changes nothing."""
         for key in keys:
             if key not in KEYS:
                 raise InputError(f"there is no key {key!r}; {checks.nearest(key, KEYS)}")
         changes = {key: KEYS[key](key, value) for key, value in keys.items() if value is not None}
+        marked = self.given.union(changes if given else ())
         if "mask" in changes and "strides" not in changes and self.strides:
             changes = self._heads_for(changes["mask"], changes.get("anchors", self.anchors)) | changes
-        return replace(self, **changes)
+        return replace(self, **changes, given=marked)
 
     def _heads_for(self, masks: tuple[tuple[int, ...], ...], anchors: Sizes) -> dict[str, Any]:
         """The model's strides and scales, dealt out to new masks: larger anchors go with coarser grids."""

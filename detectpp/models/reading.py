@@ -8,6 +8,7 @@ import numpy as np
 from detectpp.arrays import Array
 from detectpp.devices.search import NO_LIMIT, Coding, Extras, Head, Quant, Search, Suppression, Values, View
 from detectpp.errors import InputError
+from detectpp.geometry import Size, size_text
 from detectpp.models import clues, forms, rows
 from detectpp.models.blocks import Form
 from detectpp.models.clues import Clues
@@ -24,6 +25,7 @@ class Reading:
     names: tuple[str, ...]
     final: bool  # False after a blank frame, so that the next is asked again
     note: str = ""  # what was assumed about the input's size, or why it is unknown
+    shown: Size | None = None  # the input's size, if decoded boxes clearly follow its grid
 
     @property
     def in_fractions(self) -> bool:
@@ -31,15 +33,16 @@ class Reading:
         return not self.form.input_size and self.model.normalized is not False
 
 
-def read_frame(model: Model, tensors: Sequence[Array]) -> Reading:
+def read_frame(model: Model, tensors: Sequence[Array], follow_boxes: bool = False) -> Reading:
+    """With `follow_boxes`, an input size that only the boxes show is taken rather than asked for."""
     form = forms.match(model, [tensor.shape for tensor in tensors])
-    quant = _quant(model, tensors)
-    seen, note = Clues(tensors, quant, form.batch), ""
+    quant = quant_of(model, tensors)
+    seen, note, shown = Clues(tensors, quant, form.batch), "", None
     if form.kind == "rows":
         model, form = _kind_of_rows(model, form, seen)
     forms.check_classes(model, form)
     if form.kind in ("rows", "listed rows"):
-        model, form, note = _decoded_rows(model, form, seen)
+        model, form, note, shown = _decoded_rows(model, form, seen, follow_boxes)
     elif form.kind == "raw rows":
         size, note = rows.input_size(model, form)
         if not size:
@@ -67,10 +70,10 @@ def read_frame(model: Model, tensors: Sequence[Array]) -> Reading:
         oriented=is_oriented,
     )
     model = replace(model, nms=nms, multi_label=multi_label)
-    return Reading(model, form, search, rule, _names(model, form, seen), not seen.blank, note)
+    return Reading(model, form, search, rule, _names(model, form, seen), not seen.blank, note, shown)
 
 
-def _quant(model: Model, tensors: Sequence[Array]) -> tuple[Quant, ...]:
+def quant_of(model: Model, tensors: Sequence[Array]) -> tuple[Quant, ...]:
     integers = [tensor for tensor in tensors if tensor.dtype.kind != "f"]
     if integers and not model.quant:
         raise InputError(
@@ -99,11 +102,11 @@ def _kind_of_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
     if rows.may_be_listed(form) and (model.end_to_end or not (is_dense or model.classes == 2)):
         scores, ids = seen.fields(head, head.scores, 2).T
         is_quantised = seen.tensors[head.scores.tensor].dtype.kind != "f"
-        whole = clues.are_whole(ids, seen.quant[head.scores.tensor].scale if is_quantised else 1e-3)
+        whole = clues.are_whole(ids, seen.quant[head.scores.tensor].scale if is_quantised else 0 if is_dense else 1e-3)
         ranked = bool((np.diff(scores) <= 0).all()) and (model.task == "oriented" or clues.are_corners(boxes, 1))
         seen.blank |= not scores.any()
         if whole and (model.end_to_end or ranked or not scores.any()):
-            return model, rows.as_listed(form)
+            return replace(model, decoded=True), rows.as_listed(form)
         if model.end_to_end and not is_dense and model.classes != 2:
             raise InputError(
                 f"{model.name} takes rows of a box, a score and a class, but the sixth column holds no whole "
@@ -127,7 +130,7 @@ def _look_raw(model: Model, form: Form, boxes: Array, seen: Clues) -> bool:
     return has_room and seen.reach(boxes) < 40 and seen.outside_unit([(head, head.scores, more_bins)])
 
 
-def _decoded_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form, str]:
+def _decoded_rows(model: Model, form: Form, seen: Clues, follow_boxes: bool) -> tuple[Model, Form, str, Size | None]:
     head = form.heads[0]
     boxes = seen.fields(head, head.boxes, 4)
     normalized = seen.reach(boxes) <= 2 if model.normalized is None else model.normalized
@@ -139,6 +142,8 @@ def _decoded_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form, s
         centres = (boxes[:, :2] + boxes[:, 2:]) / 2 if corners else boxes[:, :2]
         shown = clues.size_behind(centres, rows.sizes_with(model, head.rows), min(model.strides), normalized)
     size, note = rows.input_size(model, form, shown)
+    if follow_boxes and shown and not size:
+        size, note = shown, f"assuming `input_size` {size_text(shown)}, whose grid the boxes follow"
 
     is_darknet = model.family == "anchors" and not model.squared_sizes
     if is_darknet and head.objectness and normalized:  # as from OpenCV's Region layer, or `yolo_decode`
@@ -146,7 +151,7 @@ def _decoded_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form, s
         if clues.are_products(objectness, scores):
             form = replace(form, heads=(replace(head, objectness=None),))
     form = rows.as_decoded(replace(form, input_size=size), corners, size if normalized and size else (1, 1))
-    return replace(model, normalized=normalized, box_form="xyxy" if corners else "cxcywh"), form, note
+    return replace(model, normalized=normalized, box_form="xyxy" if corners else "cxcywh"), form, note, shown
 
 
 def _activation(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
@@ -156,7 +161,8 @@ def _activation(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
         parts: list[tuple[Head, View, int]] = [(head, head.scores, head.num_classes) for head in form.heads]
         parts += [(head, head.objectness, 1) for head in form.heads if head.objectness]
         parts += [(head, head.boxes, 2) for head in form.heads if is_anchored]
-        values = "logits" if seen.outside_unit(parts) else "activated"
+        # Decoded rows with scores above 1 and none below 0 are badly quantised, not logits.
+        values = "logits" if seen.outside_unit(parts, or_above=not model.decoded) else "activated"
         if values == "activated" and is_anchored and _has_raw_sizes(model, form, seen):
             values = "region"
     softmax = model.family == "ssd" if model.softmax is None else model.softmax

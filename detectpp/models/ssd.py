@@ -13,7 +13,7 @@ from detectpp.devices import DeviceChoice
 from detectpp.devices.search import Coding, Head
 from detectpp.errors import InputError, about
 from detectpp.geometry import size_text
-from detectpp.models.blocks import Block, Form, best_of, in_order, layouts, read_as
+from detectpp.models.blocks import Block, Form, NoFit, best_of, in_order, layouts, read_as
 from detectpp.models.model import Model
 
 _LAYER_KEYS = sorted({"stride", *inspect.signature(ops.priorbox).parameters} - {"device", "input_size", "normalize"})
@@ -134,16 +134,23 @@ def _without_spare_axis(shape: Shape) -> Shape:
     return (*shape[:2], 4) if shape[2:] == (1, 4) else shape
 
 
+def prior_counts(shapes: Sequence[Shape]) -> set[int]:
+    """The numbers of priors for which two tensors could be codes and scores."""
+    if len(shapes) != 2 or any(len(_without_spare_axis(shape)) > 3 and shape[0] * shape[1] > 1 for shape in shapes):
+        return set()
+    sizes = [prod(shape[1:] if len(shape) > 2 or shape[-1:] != (4,) else shape) for shape in shapes]
+    is_flat = all(len(shape) == 2 for shape in shapes)
+    codes = [at for at, shape in enumerate(shapes) if 4 in shape[-2:]] or [0, 1][: 2 * is_flat]
+    return {sizes[at] // 4 for at in codes if sizes[at] and sizes[at] % 4 == 0 and 4 * sizes[1 - at] % sizes[at] == 0}
+
+
 def _refuse_count(model: Model, shapes: Sequence[Shape], count: int) -> None:
     """Name the count of priors that the tensors do fit, if there is one."""
-    sizes = [prod(shape[1:] if len(shape) > 2 or shape[-1:] != (4,) else shape) for shape in shapes]
-    codes = [at for at, shape in enumerate(shapes) if 4 in shape[-2:]] or [0, 1]
-    fits = {sizes[at] // 4 for at in codes if sizes[at] and sizes[at] % 4 == 0 and 4 * sizes[1 - at] % sizes[at] == 0}
-    if fits - {count}:
+    if (fits := prior_counts(shapes)) - {count}:
         source, cure = "`priors` has", "check `priors`"
         if model.priors is None and model.input_size:
             source, cure = f"at {size_text(model.input_size)} {model.name} has", "check `model` and `input_size`"
-        raise InputError(
+        raise NoFit(
             f"{shapes[0]} and {shapes[1]} hold {' or '.join(map(str, sorted(fits)))} priors, "
             f"but {source} {count}; {cure}"
         )

@@ -64,12 +64,21 @@ def _too_close(rule: Suppression, closeness: Array) -> Array:
     return closeness >= rule.iou_threshold if rule.inclusive else closeness > rule.iou_threshold
 
 
+def overlaps(box: Array, others: Array) -> Array:
+    """The overlap of one box with rows of others: corners, or cx, cy, w, h and radians."""
+    if len(box) == 4:
+        return _iou(box[:, None], others.T, 0)
+    return _prob_iou(_gaussians(box[:4, None], box[4:]), _gaussians(others.T[:4], others[:, 4]))
+
+
 def _shapes(rule: Suppression, run: Array) -> Array:
-    """Corners, or for oriented boxes a Gaussian's mean, variances and covariance."""
     boxes: Array = run["box"].T.copy()
-    if not rule.oriented:
-        return boxes
-    along, cos, sin = np.square(boxes[2:]) / 12, np.cos(run["angle"]), np.sin(run["angle"])
+    return _gaussians(boxes, run["angle"]) if rule.oriented else boxes
+
+
+def _gaussians(boxes: Array, angles: Array) -> Array:
+    """The mean, the variances and the covariance."""
+    along, cos, sin = np.square(boxes[2:]) / 12, np.cos(angles), np.sin(angles)
     return np.vstack([boxes[:2], along * cos**2 + along[::-1] * sin**2, (along[0] - along[1]) * cos * sin])
 
 

@@ -1,0 +1,180 @@
+"""`compare`."""
+
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+import numpy as np
+
+from detectpp import checks, comparison
+from detectpp.cli import console
+from detectpp.cli.options import Running, Space, argument, choice, option
+from detectpp.cli.outputs import Outputs
+from detectpp.cli.pictures import Pictures
+from detectpp.comparison import KINDS, Match, Tolerances
+from detectpp.detections import Detections
+from detectpp.errors import InputError, about
+from detectpp.geometry import size_text
+from detectpp.io.files import STANDARD, Guard, name_of
+from detectpp.io.records import Record, numbers, read_frames
+
+_COLOURS = dict(zip(KINDS, [(150, 150, 150), (175, 82, 222), (255, 190, 0), (255, 59, 48), (0, 122, 255)], strict=True))
+_PANEL = "Tolerances"
+_NOTHING = Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32), [])
+
+
+def compare(
+    a: Annotated[str, argument("The detections that are trusted: jsonl, json or npy.", "A")],
+    b: Annotated[str, argument("The detections under test.", "B")],
+    match_iou: Annotated[
+        float, option("Boxes that overlap less are different objects.", metavar="IOU", panel=_PANEL)
+    ] = 0.5,
+    min_iou: Annotated[float, option("A pair that overlaps less has drifted.", metavar="IOU", panel=_PANEL)] = 0.9,
+    score_drift: Annotated[float, option("As has one whose scores differ more.", metavar="SCORE", panel=_PANEL)] = 0.05,
+    ignore_below: Annotated[
+        float, option("Pass over lone boxes with a lower score.", metavar="SCORE", panel=_PANEL)
+    ] = 0,
+    allow: Annotated[int, option("How many differences still pass.", metavar="N", min=0, panel=_PANEL)] = 0,
+    format: Annotated[str, choice("Of the report", ("table", "json"), "--format", panel="Output")] = "table",
+    output: Annotated[
+        str | None,
+        option("Draw the difference: a .png, .jpg or folder/.", "--output", "-o", metavar="FILE", panel="Output"),
+    ] = None,
+    *,
+    pictures: Pictures,
+    space: Space,
+    running: Running,
+) -> int:
+    """Compare two sets of detections, box by box.
+
+    Boxes are missing from B, extra in B, relabelled or drifted. If any are, the exit status is 1.
+
+    Example: detectpp compare float.jsonl int8.jsonl --min-iou 0.8 --image photo.jpg -o difference.png
+    """
+    limits = {"match_iou": match_iou, "min_iou": min_iou, "score_drift": score_drift, "ignore_below": ignore_below}
+    within = Tolerances(**{name: checks.fraction(name, value) for name, value in limits.items()})
+    checks.choice("format", format, ("table", "json"))
+    if a == b == STANDARD:
+        raise InputError("A and B cannot both come from stdin; name a file for one")
+    if pictures.image and not output:
+        raise InputError("to draw the difference on `image`, name the picture with -o, such as -o difference.png")
+    drawing = Outputs([output] if output else [])
+    if output and not drawing.are_pictures:
+        raise InputError(f"{output}: -o names the picture, a .png, .jpg or folder/; redirect stdout to keep the report")
+
+    images, everything = [], []
+    with drawing.opened(Guard([a, b, *pictures.paths]), pictures, live=False) as draw:
+        for ours, theirs in _paired(a, b, pictures, space):
+            matches = comparison.compare(ours.found, theirs.found, within)
+            differences = [_described(match, ours.found, theirs.found) for match in matches if match.kind != "same"]
+            images.append({"image": ours.image, "source": ours.source, **_summary(matches), "differences": differences})
+            everything += matches
+            draw([_as_picture(ours, theirs.found, matches)] if output else [])
+    passed = sum(len(image["differences"]) for image in images) <= allow
+    report = {"passed": passed, "overall": _summary(everything), "images": images}
+    console.say(json.dumps(report, indent=2) + "\n" if format == "json" else _tables(report))
+    return int(not passed)
+
+
+def _paired(a: str, b: str, pictures: Pictures, space: Space) -> Iterator[tuple[Record, Record]]:
+    """The records of each image, in one space. An image that a side lacks has no detections there."""
+    sides: list[dict[tuple[int, int], Record]] = [{}, {}]
+    for path, side in zip((a, b), sides, strict=True):
+        repeats: Counter[int] = Counter()
+        for frame in read_frames(path):
+            with about(name_of(path)):
+                for record in frame:
+                    side[repeats[record.image], record.image] = pictures.placed(record, space)
+                    repeats[record.image] += 1
+    for key in sorted({*sides[0], *sides[1]}):
+        absent = replace(sides[0].get(key) or sides[1][key], found=_NOTHING, other_rows=())
+        ours, theirs = (side.get(key, absent) for side in sides)
+        yield (
+            replace(ours, found=_beside(ours.found, theirs.found)),
+            replace(theirs, found=_beside(theirs.found, ours.found)),
+        )
+
+
+def _beside(found: Detections, other: Detections) -> Detections:
+    if other.image_size and not found.image_size and found.input_size and found.resize:
+        found = found.on_photo(other.image_size, found.input_size, found.resize)
+        if other.is_clipped:
+            found.clip()
+    elif found.canvas and other.canvas not in (None, found.canvas) and bool(found.image_size) == bool(other.image_size):
+        sizes = " and ".join(size_text(size) for size in (found.canvas, other.canvas) if size)
+        raise InputError(f"the boxes are in pictures of {sizes}; decode both for the same photo")
+    return found
+
+
+def _summary(matches: Sequence[Match]) -> dict[str, Any]:
+    ious = [match.iou for match in matches if match.iou is not None]
+    drifts = np.nan_to_num([abs(match.score_drift) for match in matches if match.score_drift is not None], posinf=1)
+    summary: dict[str, Any] = {kind: sum(match.kind == kind for match in matches) for kind in KINDS}
+    figures = (np.mean(ious), min(ious), drifts.mean(), drifts.max()) if ious else (None,) * 4
+    for name, figure in zip(("mean_iou", "min_iou", "mean_score_drift", "max_score_drift"), figures, strict=True):
+        summary[name] = None if figure is None else round(float(figure), 6)
+    return summary
+
+
+def _described(match: Match, a: Detections, b: Detections) -> dict[str, Any]:
+    def row(found: Detections, at: int | None) -> dict[str, Any] | None:
+        if at is None:
+            return None
+        score, *box = numbers(np.append(found.scores[at], found.xyxy[at]))
+        return {"class_id": int(found.class_ids[at]), "label": found.labels[at], "score": score, "box": box}
+
+    return {"kind": match.kind, "a": row(a, match.a), "b": row(b, match.b), "iou": match.iou and round(match.iou, 6)}
+
+
+def _as_picture(record: Record, b: Detections, matches: Sequence[Match]) -> Record:
+    """B's boxes, and those that only A has, coloured by what happened to each."""
+    rows = [(record.found, match.a) if match.b is None else (b, match.b) for match in matches]
+    parts = [_NOTHING, *(found[at] for found, at in rows)]
+    labels = []
+    for match, part in zip(matches, parts[1:], strict=True):
+        was = f"{record.found.labels[match.a]} > " if match.kind == "relabelled" and match.a is not None else ""
+        labels.append(part.labels[0] if match.kind == "same" else f"{match.kind}: {was}{part.labels[0]}")
+    xyxy, scores, ids = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("xyxy", "scores", "class_ids")
+    )
+    return replace(
+        record, found=Detections(xyxy, scores, ids, labels), colours=[_COLOURS[match.kind] for match in matches]
+    )
+
+
+def _tables(report: dict[str, Any]) -> str:
+    def figure(value: float | None) -> str:
+        return "-" if value is None else f"{value:.3f}"
+
+    def side(row: dict[str, Any] | None) -> str:
+        return f"{row['label']} {row['score']:.3f}" if row else "-"
+
+    differences = [
+        (one["kind"], image["image"], side(one["a"]), side(one["b"]), figure(one["iou"]), *map("{:.0f}".format, box))
+        for image in report["images"]
+        for one in image["differences"]
+        for box in [(one["b"] or one["a"])["box"]]
+    ]
+    styles = ["rgb({},{},{})".format(*_COLOURS[row[0]]) for row in differences]
+    listed = [image for image in report["images"] if len(report["images"]) > 1 and image["differences"]]
+    totals = [
+        (
+            one["image"],
+            *(one[kind] for kind in KINDS),
+            *(figure(one[key]) for key in ("mean_iou", "min_iou", "max_score_drift")),
+        )
+        for one in [*listed, {"image": f"all {len(report['images'])}", **report["overall"]}]
+    ]
+    is_terminal = sys.stdout.isatty()
+    return (
+        console.table(
+            ("what", ">image", "A", "B", ">IoU", ">x1", ">y1", ">x2", ">y2"), differences, is_terminal, "", styles
+        )
+        + "\n" * bool(differences)
+        + console.table(
+            ("image", *(f">{kind}" for kind in KINDS), ">mean IoU", ">min IoU", ">drift"), totals, is_terminal
+        )
+    )

@@ -1,0 +1,189 @@
+"""Identifying a dump with no model, and naming its faults."""
+
+import json
+import logging
+import shlex
+
+import numpy as np
+import pytest
+
+import real
+from detectpp import Decoder, InputError, diagnosis
+from helpers import HEADS, flat_v8, npy, sigmoid
+from test_families import DFL_BOX, GRIDS, dfl_maps, nhwc, split
+
+AMBIGUOUS = {
+    "mobilenetv2-yolov3-nano": "yolov3-tiny",
+    "yolo-fastest-1.1": "yolov3-tiny",
+    "yolo-lite-voc": "yolov2-tiny-voc",
+    "yolov5n-heads": "yolov5",
+    "ssd-face": "ssd",
+    "ssd-pedestrian-vehicle": "ssd",
+    "ssd-mobilenet-v1-uint8": "ssd-mobilenet-v1",
+}
+
+
+@pytest.mark.parametrize("name", real.names())
+def test_a_real_case_is_decoded_or_refused(corpus, name):
+    case = real.case(corpus, name)
+    decoder = Decoder(device="numpy", **case.options)
+    if preset := AMBIGUOUS.get(case.folder.parent.name):
+        with pytest.raises(InputError, match=f"`model` {preset}[, ]"):
+            decoder(case.tensors, case.image_size)
+    else:
+        real.assert_matches(decoder(case.tensors, case.image_size)[0], case.expected())
+
+
+def faults(model, tensors, image_size=None, **options):
+    decoder = Decoder(model, device="numpy", **options)
+    reading = decoder.reading(tensors)
+    found = [*diagnosis.value_faults(tensors), *diagnosis.faults(reading, decoder.inputs(tensors, reading), image_size)]
+    return [fault.kind for fault in found]
+
+
+@pytest.mark.parametrize("name", real.names())
+def test_a_healthy_case_has_no_fault(corpus, name):
+    case = real.case(corpus, name)
+    assert faults(case.model, case.tensors, case.image_size, input_size=case.input_size, **case.options) == []
+
+
+def logit(p):
+    p = p.clip(1e-7, 1 - 1e-4)
+    return np.log(p / (1 - p))
+
+
+def rounded(x):
+    step = np.abs(x).max() / 255
+    return (x / step).round() * step
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    ("name", "model", "scores"),
+    [
+        ("yolov8n/bus-stop", "yolov8", np.s_[:, 4:]),
+        ("yolov8n-normalized/coffee", "yolov8", np.s_[:, 4:]),
+        ("yolov8n-pose/sidewalk", "yolov8-pose", np.s_[:, 4:5]),
+        ("yolov5n-export/camera", "yolov5", np.s_[..., 4:]),
+        ("yolox-nano/coffee", "yolox", np.s_[..., 4:]),
+        ("yolo26n-end2end/coffee", "yolo26", np.s_[..., 4]),
+    ],
+)
+def test_faults_planted_in_scores(corpus, name, model, scores, named):
+    (healthy,) = [tensor.astype(np.float32) for tensor in real.case(corpus, name).tensors]
+    for kind, change in (("missing-sigmoid", logit), ("doubled-sigmoid", sigmoid)):
+        x = healthy.copy()
+        x[scores] = change(x[scores])
+        assert faults(model if named else None, [x]) == [kind]
+    x = healthy.copy()
+    x.flat[[5, 500]] = np.nan, np.inf
+    assert faults(model if named else None, [x]) == ["not-finite"]
+    assert faults(model if named else None, [0 * healthy]) == ["all-zeros"]
+
+
+@pytest.mark.parametrize("model", ["yolov8", None])
+def test_faults_planted_in_units_and_places(corpus, model):
+    (pixels,), (fractions,) = (
+        real.case(corpus, f"{name}/coffee").tensors for name in ("yolov8n", "yolov8n-normalized")
+    )
+    assert faults(model, [pixels], normalized=True) == ["pixels-as-fractions"]
+    assert faults(model, [fractions], normalized=False) == ["fractions-as-pixels"]
+    assert faults(model, [pixels], (600, 300)) == ["in-padding"]
+    assert faults(model, [pixels], values="logits") == ["doubled-sigmoid"]
+    step = float(pixels.max()) / 255
+    assert faults(model, [(pixels / step).round().astype(np.uint8)], quant=(step, 0)) == ["collapsed-scores"]
+    assert faults(model, [rounded(pixels.astype(np.float32))]) == ["collapsed-scores"]
+    (listed,) = real.case(corpus, "yolo26n-end2end/bus-stop").tensors
+    assert faults(model and "yolo26", [listed * np.float32([1280] * 4 + [1, 1])]) == ["outside-input"]
+
+
+@pytest.mark.parametrize("classes", [1, 2, 3, 15, 52, 64, 79, 81])
+def test_real_tensors_with_other_class_counts(corpus, classes):
+    (v8,), (v5,), (x,) = (
+        real.case(corpus, n).tensors for n in ("yolov8n/bus-stop", "yolov5n-export/camera", "yolox-nano/bus-stop")
+    )
+    chosen = np.arange(classes) % 79
+    chosen[79:] += 30
+    v8, v5, x = v8[:, [0, 1, 2, 3, *chosen + 4]], *(t[..., [0, 1, 2, 3, 4, *chosen + 5]] for t in (v5, x))
+    for model, tensor in (("yolov8", v8), ("yolov8", v8.transpose(0, 2, 1)), ("yolov5", v5), ("yolox", x)):
+        reading = Decoder(device="numpy").reading([np.ascontiguousarray(tensor)])
+        assert (reading.model.name, reading.form.classes) == (model, classes)
+
+
+@pytest.mark.parametrize("name", ["yolov8n-split/bus-stop", "yolov8n-split/coffee"])
+def test_real_dfl_maps_joined_or_nine(corpus, name):
+    case = real.case(corpus, name)
+    pairs = list(zip(case.tensors[::2], case.tensors[1::2], strict=True))
+    joined = [np.concatenate(pair, -1).transpose(0, 3, 1, 2) for pair in pairs]
+    nine = [part for box, raw in pairs for part in (box, sigmoid(raw), sigmoid(raw).sum(-1, keepdims=True).clip(0, 1))]
+    for tensors in (joined, nine):
+        real.assert_matches(Decoder(device="numpy")(tensors, case.image_size)[0], case.expected())
+
+
+def test_dfl_maps_are_identified():
+    for tensors in (nhwc(split(dfl_maps(80), 64)), dfl_maps(80)):
+        assert Decoder(device="numpy")(tensors)[0].xyxy == DFL_BOX
+
+
+@pytest.mark.parametrize(
+    ("tensors", "words"),
+    [
+        ([np.random.default_rng(0).normal(-5, 2, (1, 255, *grid)) for grid in GRIDS], "yolov5.*yolov3.*yolov4.*yolov7"),
+        (split(dfl_maps(64), 64), "`order` boxes,scores.*`model` yolov8"),
+        ([np.float32([[[0.2, 0.2, 0.3, 0.3, 0.9, 1]] + [[0] * 6] * 299])], "`model` yolo26, `model` rtdetr"),
+        ([np.ones((1, 1000))], r"no preset takes \(1, 1000\)|suit no preset|cannot tell"),
+        ([np.ones((1, 3, 64, 64))], r"no preset takes \(1, 3, 64, 64\)"),
+    ],
+)
+def test_it_never_guesses(tensors, words):
+    with pytest.raises(InputError, match=words):
+        Decoder(device="numpy")(tensors)
+
+
+def test_a_blank_frame_identifies_nothing(caplog):
+    caplog.set_level(logging.INFO)
+    decoder = Decoder(device="numpy")
+    assert len(decoder([flat_v8()])[0]) == 0 and not caplog.text
+    assert decoder([flat_v8((50, 50, 9, 9, 2, 0.9))])[0].labels == ["car"]
+    assert caplog.text.count("assuming") == 1
+
+
+def test_what_was_assumed_can_be_used_again(cli):
+    stream = npy(*[flat_v8((0.5, 0.5, 0.1, 0.2, 2, 0.9), rows=2100)] * 2)
+    first = cli("decode -", stdin=stream)
+    options = first.err.removeprefix("detectpp: assuming ")
+    assert first.err.count("\n") == 1 and "--model yolov8 --input-size 320x320" in options and "--normalized" in options
+    again = cli("decode -", options, stdin=stream)
+    assert (again.out, again.err) == (first.out, "")
+
+
+def test_decode_warns_once_and_notes_the_best_score(cli):
+    weak = flat_v8((50, 50, 9, 9, 2, 0.125))
+    notes = cli("decode - -m yolov8", stdin=npy(weak, weak, flat_v8(), flat_v8())).err.splitlines()
+    assert notes[0] == "detectpp: stdin: no detections: the best score is 0.125, and --score is 0.25"
+    assert len(notes) == 2 and notes[1].startswith("detectpp: warning: stdin: the tensors are all zeros")
+
+
+def test_inspect_gives_a_command_that_works(cli):
+    np.save("my dump.npy", flat_v8((50, 50, 9, 9, 2, 0.95), (90, 90, 9, 9, 2, 0.35)))
+    report = json.loads(cli("inspect 'my dump.npy' --format json --image-size 320").out)
+    assert report["tensors"][0]["axes"] == ["batch", "cx, cy, w, h, 80 classes", "rows"]
+    assert (report["model"], report["faults"], report["tensors"][0]["max"]) == ("yolov8", [], 90)
+    assert report["histogram"]["counts"] == [8398, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1]
+    (command,) = report["commands"]
+    assert cli(shlex.join(shlex.split(command)[1:])).rows[0]["box"] == [22.75, 22.75, 27.25, 27.25]
+    assert command in cli("inspect 'my dump.npy' --image-size 320").out.decode()
+
+
+def test_inspect_takes_any_tensors(cli):
+    report = json.loads(cli("inspect", *HEADS, "--format json").out)
+    assert (report["model"], report["choices"]) == (None, ["yolov3-tiny", "yolov4-tiny"])
+    assert report["tensors"][0]["axes"] == [
+        "batch",
+        "3 anchors × (tx, ty, tw, th, objectness, 80 classes)",
+        "height",
+        "width",
+    ]
+    assert "--quant SCALE,ZERO" in cli("inspect -", stdin=npy(flat_v8().astype(np.int8))).out.decode()
+    odd = npy(np.float32(np.nan), np.arange(3), np.zeros((0, 7)), np.ones((1, 2, 3, 4, 5, 6)))
+    assert "NaN in 1 of its 1 values" in cli("inspect -", stdin=odd).out.decode()
