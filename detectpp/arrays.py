@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from detectpp.errors import InputError
 
@@ -18,8 +18,12 @@ Shape: TypeAlias = tuple[int, ...]
 MAX_ELEMENTS = 2**31 - 2**25
 """Kernels index with int32. The margin is for loops that step past the end before they stop."""
 
+_FLOATS, _QUANTISED, _INT = (tuple(map(np.dtype, codes)) for codes in ("fe", "hHbB", "i"))
+
 
 def on_device(array: object) -> bool:
+    if type(array) is np.ndarray:
+        return False
     module = sys.modules.get("pyopencl.array")  # nobody holds such an array without importing it
     return module is not None and isinstance(array, module.Array)
 
@@ -41,30 +45,34 @@ def _as_array(name: str, value: object) -> Array:
         raise InputError(f"{name} is not one array of numbers: {error}") from error
 
 
-def _ready(name: str, value: Tensor, kinds: str, expected: str, dtypes: Sequence[DTypeLike]) -> Tensor:
+def _ready(name: str, value: Tensor, kinds: str, expected: str, dtypes: Sequence[np.dtype[Any]]) -> Tensor:
     """`value` in one of `dtypes`: its own if that is among them, or else the first."""
+    is_array = type(value) is np.ndarray and value.flags.aligned
+    if (
+        (is_array or on_device(value))
+        and value.dtype in dtypes
+        and value.flags.c_contiguous
+        and value.size <= MAX_ELEMENTS
+    ):
+        return value
     if not on_device(value):
         value = _as_array(name, value)
     check_size(name, value.shape)
     if value.dtype.kind not in kinds and value.size:
         raise InputError(f"{name} holds {value.dtype} values; expected {expected}")
     if on_device(value):
-        if value.dtype not in dtypes or not value.flags.c_contiguous:
-            raise InputError(
-                f"{name} is a device array of {value.dtype} with strides {value.strides}; "
-                f"expected a contiguous one of {' or '.join(str(np.dtype(dtype)) for dtype in dtypes)}"
-            )
-        return value
-    if value.dtype in dtypes and value.flags.c_contiguous and value.flags.aligned:
-        return value
+        raise InputError(
+            f"{name} is a device array of {value.dtype} with strides {value.strides}; "
+            f"expected a contiguous one of {' or '.join(map(str, dtypes))}"
+        )
     native = value.dtype.newbyteorder("=")
     with np.errstate(over="ignore"):
-        return np.array(value, native if native in dtypes else dtypes[0], order="C")
+        return np.require(value, native if native in dtypes else dtypes[0], ["C", "A", "E"])
 
 
 def activations(name: str, value: Tensor) -> Tensor:
     """A network's output, as float32 or float16. Integers are refused, because they lack their scale."""
-    return _ready(name, value, "f", "floats (dequantise integers first)", (np.float32, np.float16))
+    return _ready(name, value, "f", "floats (dequantise integers first)", _FLOATS)
 
 
 def stored(name: str, value: Tensor) -> Tensor:
@@ -72,8 +80,8 @@ def stored(name: str, value: Tensor) -> Tensor:
     if not on_device(value) and not isinstance(value, np.ndarray):
         value = _as_array(name, value)
     if value.dtype.kind in "iu" and value.dtype.itemsize <= 2:
-        return _ready(name, value, "iu", "", (np.int16, np.uint16, np.int8, np.uint8))
-    return _ready(name, value, "f", "floats, or integers of 8 or 16 bits", (np.float32, np.float16))
+        return _ready(name, value, "iu", "", _QUANTISED)
+    return _ready(name, value, "f", "floats, or integers of 8 or 16 bits", _FLOATS)
 
 
 def alike(*tensors: Tensor) -> list[Tensor]:
@@ -84,11 +92,11 @@ def alike(*tensors: Tensor) -> list[Tensor]:
 
 def reals(name: str, value: Tensor) -> Tensor:
     """Coordinates or scores, as float32."""
-    return _ready(name, value, "fiu", "real numbers", (np.float32,))
+    return _ready(name, value, "fiu", "real numbers", _FLOATS[:1])
 
 
 def integers(name: str, value: Tensor) -> Tensor:
-    return _ready(name, value, "iu", "integers", (np.int32,))
+    return _ready(name, value, "iu", "integers", _INT)
 
 
 def batched(array: Array) -> Array:
@@ -98,9 +106,8 @@ def batched(array: Array) -> Array:
     return array[None] if array.ndim == 3 else array
 
 
-def check_axes(name: str, array: Tensor, *axes: str | int) -> None:
+def check_axes(name: str, shape: Shape, *axes: str | int) -> None:
     """Require one axis for each of `axes`, of that length where it is a number. A later named one may not be empty."""
-    shape = array.shape
     if (
         len(shape) != len(axes)
         or any(length == 0 and isinstance(axis, str) for axis, length in zip(axes[1:], shape[1:], strict=True))

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -58,15 +57,18 @@ class Decoder:
         if reading.note:
             self._mind_input_size(reading, sizes)
         survivors = detect(reading.search, reading.rule, self.inputs(frame, reading), self.device)
-        results = []
-        for image, (part, size) in enumerate(zip(survivors.images, sizes, strict=True)):
-            kept = survivors.candidates[part]
-            extras = np.empty((0, reading.form.extras)) if survivors.extras is None else survivors.extras[part]
-            with stage("map to the picture"):
-                found = _detections(reading, kept, extras, size)
-                if reading.form.prototypes:
-                    found = replace(found, masks=masks.assemble(found, extras, reading, frame, image, self.device))
-            results.append(found)
+        kept, extras = survivors.candidates, survivors.extras
+        if extras is None:
+            extras = np.empty((len(kept), reading.form.extras), np.float32)
+        with stage("map to the picture"):
+            if len(sizes) > 1 and len(set(sizes)) == 1:  # then all at once is faster
+                together = _detections(reading, kept, extras, sizes[0])
+                results = [together[part] for part in survivors.images]
+            else:
+                parts = zip(survivors.images, sizes, strict=True)
+                results = [_detections(reading, kept[part], extras[part], size) for part, size in parts]
+            for image, found in enumerate(results if reading.form.prototypes else ()):
+                found.masks = masks.assemble(found, extras[survivors.images[image]], reading, frame, image, self.device)
         return results
 
     def reading(self, frame: Sequence[Tensor]) -> Reading:
@@ -116,10 +118,9 @@ class Decoder:
 
 
 def _frame(tensors: Any) -> list[Tensor]:
-    if isinstance(tensors, Mapping):
-        tensors = tensors.values()
-    elif hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
-        tensors = [tensors]
+    if not isinstance(tensors, list):
+        is_one = hasattr(tensors, "shape") or not isinstance(tensors, Iterable)
+        tensors = tensors.values() if isinstance(tensors, Mapping) else [tensors] if is_one else tensors
     return [arrays.stored("a tensor", tensor) for tensor in tensors]
 
 
@@ -135,7 +136,7 @@ def _image_sizes(given: Any, batch: int) -> list[Size | None]:
 
 
 def _detections(reading: Reading, kept: Array, extras: Array, image_size: Size | None) -> Detections:
-    model, names, input_size = reading.model, reading.names, reading.form.input_size
+    model, names, input_size = reading.model, reading.labels, reading.form.input_size
     xyxy, keypoints, obb = kept["box"].copy(), None, None
     if model.task == "oriented":
         obb = np.column_stack([xyxy, kept["angle"]])
@@ -143,8 +144,8 @@ def _detections(reading: Reading, kept: Array, extras: Array, image_size: Size |
     elif model.task == "pose":
         keypoints = np.ones((len(kept), reading.form.extras // model.keypoint_size, 3), np.float32)
         keypoints[..., : model.keypoint_size] = extras.reshape(*keypoints.shape[:2], model.keypoint_size)
-    labels = [(at < len(names) and names[at]) or str(at) for at in kept["class_id"].tolist()]
     scores, class_ids = kept["score"].copy(), kept["class_id"].copy()
+    labels = list(map(names.__getitem__, class_ids.tolist()))
     found = Detections(xyxy, scores, class_ids, labels, keypoints, obb, input_size=input_size, resize=model.resize)
     if image_size:
         found = found.on_photo(image_size, input_size or (1, 1), model.resize)

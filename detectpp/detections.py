@@ -10,10 +10,8 @@ from detectpp import geometry
 from detectpp.arrays import Array
 from detectpp.geometry import Size
 
-_PER_OBJECT = ("xyxy", "scores", "class_ids", "keypoints", "obb", "masks")
 
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Detections:
     """Parallel arrays, best score first, in the photo's pixels. With no `image_size`, they are the input's."""
 
@@ -40,9 +38,23 @@ class Detections:
 
     def __getitem__(self, which: Any) -> Self:
         """Some of the objects, chosen by an index, a slice, a list of indices or a mask."""
-        rows = np.atleast_1d(np.arange(len(self))[which])
-        arrays = {name: array[rows] for name in _PER_OBJECT if (array := getattr(self, name)) is not None}
-        return replace(self, labels=[self.labels[row] for row in rows], **arrays)
+        if isinstance(which, slice):
+            labels = self.labels[which]
+        else:
+            which = np.atleast_1d(np.arange(len(self))[which])
+            labels = [self.labels[row] for row in which]
+        return type(self)(
+            self.xyxy[which],
+            self.scores[which],
+            self.class_ids[which],
+            labels,
+            None if self.keypoints is None else self.keypoints[which],
+            None if self.obb is None else self.obb[which],
+            None if self.masks is None else self.masks[which],
+            self.image_size,
+            self.input_size,
+            self.resize,
+        )
 
     @property
     def canvas(self) -> Size | None:

@@ -31,8 +31,8 @@ INLINE Candidate as_class(Candidate row, int class_id, float score) {
 }
 
 // Adds each class of one row that passes, or only the best. No score field at or below `hopeless` can pass;
-// under a softmax, that bound is on the field less the row's largest.
-void examine(global const Head *head, Tensors in, Place at, Pile pile) {
+// under a softmax, that bound is on the field less the row's largest. If `only` is not -1, it is the best class.
+SHARED void examine(global const Head *head, Tensors in, Place at, int only, Pile pile) {
     const float threshold = head->score_threshold, hopeless = head->hopeless;
     const int classes = head->num_classes, background = head->background;
     const bool logits = head->logits, joint = logits && head->softmax;
@@ -46,14 +46,14 @@ void examine(global const Head *head, Tensors in, Place at, Pile pile) {
     float top = joint ? -INFINITY : 0.0f, sum = 0.0f;
     for (int c = 0; joint && c < classes; c++) {
         const float v = field(scores, c);
-        top = v > top || isnan(v) ? v : top;
+        top = v > top || v != v ? v : top;
     }
 
     Candidate row;
     float best_score = threshold;
     int best = -1;
-    bool decoded = false, damaged = isnan(objectness);
-    for (int c = 0; c < classes; c++) {
+    bool decoded = false, damaged = objectness != objectness;
+    for (int c = MAX(only, 0); c < (only < 0 ? classes : only + 1); c++) {
         const float v = field(scores, c) - top;
         if (v <= hopeless || c == background) continue;
         if (joint && sum == 0.0f)
@@ -87,6 +87,20 @@ INLINE bool any_hope(global const input_t *p, int count, float hopeless) {
     return false;
 }
 
+// For LANES cells, the first of the planes with the largest value, or -1 if one is NaN or infinite.
+INLINE intv best_planes(global const input_t *p, int planes, int step) {
+    floatv top = -INFINITY;
+    intv best = 0, damaged = 0;
+#pragma unroll 8
+    for (int plane = 0; plane < planes; plane++) {
+        const floatv v = load_lanes(p + plane * step);
+        damaged |= !(v < INFINITY);
+        best = v > top ? plane : best;
+        top = MAX(v, top);
+    }
+    return damaged != 0 ? -1 : best;
+}
+
 // A work-item takes RUNS runs of LANES cells, of one anchor in one image.
 kernel void find_candidates(global const Head *head, global const input_t *gate, global const uchar *boxes,
                             global const uchar *scores, global const uchar *objectness,
@@ -102,35 +116,44 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
     if (at.image >= head->batch) return;
     gate += first_field(&head->gate, at);
 
-    int hopes[RUNS * LANES];
-    int done = 0;
-    if (cell_step == 1 && (field_step > 1 || fields == 1)) {
-        // Each field is a plane. Eight at a time is as many streams as a CPU fetches ahead.
-        done = count / LANES * LANES;
-        for (int f = 0; f < fields; f += 8)
-            for (int i = 0; i < done; i += LANES) {
-                intv hope = f ? read_lanes(hopes + i) : 0;
+    const Tensors in = {boxes, scores, objectness, class_ids, extras, anchors, priors};
+    const Pile own = pile_of(pile, tallies, capacity, at.image);
+
+    // Where each field is a plane, eight at a time is as many streams as a CPU fetches ahead.
+    const int runs = cell_step == 1 && (field_step > 1 || fields == 1) ? count / LANES : 0;
+    intv hopes[RUNS];
+    for (int f = 0; f < fields; f += 8)
+        for (int run = 0; run < runs; run++) {
+            intv hope = f ? hopes[run] : 0;
 #pragma unroll
-                for (int k = 0; k < 8; k++)
-                    hope |= !(load_lanes(gate + min(f + k, fields - 1) * field_step + i) <= hopeless);
-                write_lanes(hope, hopes + i);
-            }
-    }
-    for (int i = done; i < count; i++) {
-        hopes[i] = field_step == 1 && any_hope(gate + i * cell_step, fields, hopeless);
-        for (int f = 0; field_step > 1 && f < fields; f++)
-            hopes[i] |= !(load(gate, i * cell_step + f * field_step) <= hopeless);
+            for (int k = 0; k < 8; k++)
+                hope |= !(load_lanes(gate + MIN(f + k, fields - 1) * field_step + run * LANES) <= hopeless);
+            hopes[run] = hope;
+        }
+    for (int run = 0; run < runs; run++) {
+        if (!any_lane(hopes[run])) continue;
+        int is_hopeful[LANES], best[LANES];
+        write_lanes(hopes[run], is_hopeful);
+        write_lanes(head->gate_picks < 0 ? -1 : best_planes(gate + run * LANES, fields, field_step), best);
+        for (int lane = 0; lane < LANES; lane++) {
+            at.cell = begin + run * LANES + lane;
+            if (is_hopeful[lane]) examine(head, in, at, best[lane] < 0 ? -1 : head->gate_picks + best[lane], own);
+        }
     }
 
-    const Tensors in = {boxes, scores, objectness, class_ids, extras, anchors, priors};
-    for (int i = 0; i < count; i++, at.cell++)
-        if (hopes[i]) examine(head, in, at, pile_of(pile, tallies, capacity, at.image));
+    for (int i = runs * LANES; i < count; i++) {
+        bool hope = field_step == 1 && any_hope(gate + i * cell_step, fields, hopeless);
+        for (int f = 0; field_step > 1 && f < fields; f++) hope |= !(load(gate, i * cell_step + f * field_step) <= hopeless);
+        at.cell = begin + i;
+        if (hope) examine(head, in, at, -1, own);
+    }
 }
 
 // Reads the keypoints or mask coefficients of the survivors that came from this head.
 // A group takes one image, and a work-item one field at a time. gathered: [survivors, count].
-kernel void gather_extras(global const Head *head, global const uchar *extras, global const Tally *tallies,
-                          global const Candidate *survivors, global float *gathered) {
+kernel void gather_extras(global const Head *head, global const uchar *extras, global Tally *tallies,
+                          global float *gathered) {
+    global const Candidate *survivors = survivors_of(tallies, head->batch);
     const int image = get_group_id(0), first = tallies[image].start, count = head->count;
     FOR_EACH(i, first * count, (first + tallies[image].kept) * count) {
         const int row = (int)(survivors[i / count].index / head->num_classes) - head->first_row;

@@ -13,11 +13,13 @@
 #ifdef INPUT_HALF
 #define load(p, i) vload_half(i, p)
 #define load4(p) vload_half4(0, p)
+#define load4_aligned(p) vloada_half4(0, p)
 #define load8(p) vload_half8(0, p)
 #define load16(p) vload_half16(0, p)
 #else
 #define load(p, i) ((float)(p)[i])
 #define load4(p) convert_float4(vload4(0, p))
+#define load4_aligned(p) (*(global const float4 *)(p))
 #define load8(p) convert_float8(vload8(0, p))
 #define load16(p) convert_float16(vload16(0, p))
 #endif
@@ -60,11 +62,20 @@ typedef int intv;
 #define FOR_EACH(i, begin, end) for (int i = (begin) + ITEM; i < (end); i += ITEMS)
 #define FOR_EACH_RUN(i, begin, end) for (int i = (begin) + ITEM * LANES; i < (end); i += ITEMS * LANES)
 
+// The same for two axes, without dividing where one work-item has them all.
+#if GROUP == 1
+#define FOR_EACH_2D(i, rows, j, columns) for (int i = 0; i < (rows); i++) for (int j = 0; j < (columns); j++)
+#else
+#define FOR_EACH_2D(i, rows, j, columns) \
+    for (int at_ = ITEM, i, j; at_ < (rows) * (columns) && (i = at_ / (uint)(columns), j = at_ - i * (columns), true); at_ += ITEMS)
+#endif
+
 // PoCL calls a library for fmax and fmin. These give b when either is NaN.
-#define LARGER(a, b) ((a) > (b) ? (a) : (b))
-#define SMALLER(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
 
 #define INLINE static inline __attribute__((always_inline))
+#define SHARED static  // large, or seldom called
 
 INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
@@ -108,5 +119,5 @@ INLINE ulong rank_key(float value, uint index) {
         return value;                                                                              \
     }
 #define PLUS(a, b) ((a) + (b))
-DEFINE_REDUCTION(group_min, ulong, SMALLER)
+DEFINE_REDUCTION(group_min, ulong, MIN)
 DEFINE_REDUCTION(group_sum, float, PLUS)

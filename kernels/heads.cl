@@ -14,7 +14,7 @@ typedef struct {  // search.View, with how its tensor is stored
 typedef struct {  // search.Head, with what it shares with the other heads
     View boxes, scores, objectness, class_ids, extras, gate;
     int height, width, num_anchors, num_classes, first_row, coding, bins, box_values, logits, softmax;
-    int batch, multi_label, background, gate_fields, count, point_size, oriented, squashed;
+    int batch, multi_label, background, gate_fields, gate_picks, count, point_size, oriented, squashed;
     float unit_x, unit_y, scale_xy, point_x, point_y, score_threshold, hopeless, gate_hopeless;
 } Head;
 
@@ -59,7 +59,7 @@ INLINE float2 corner_of(global const Head *head, Place at) {
 // The mean bin of one side's distribution.
 INLINE float mean_bin(Fields row, int side, int bins) {
     float top = -INFINITY, sum = 0.0f, moment = 0.0f;
-    for (int i = 0; i < bins; i++) top = LARGER(field(row, side * bins + i), top);
+    for (int i = 0; i < bins; i++) top = MAX(field(row, side * bins + i), top);
     for (int i = 0; i < bins; i++) {
         const float weight = exp(field(row, side * bins + i) - top);
         sum += weight;
@@ -77,7 +77,7 @@ INLINE float decode_angle(global const Head *head, Fields row) {
 // anchors: [num_anchors] sizes. priors: [2, cells, 4], boxes and then variances.
 INLINE float4 decode_box(global const Head *head, Place at, Fields row, float angle,
                          global const float *anchors, global const float *priors) {
-    const float2 unit = (float2)(head->unit_x, head->unit_y), corner = corner_of(head, at);
+    const float2 unit = (float2)(head->unit_x, head->unit_y), corner = head->coding > CORNERS ? corner_of(head, at) : 0.0f;
     float fields[4];
     for (int i = 0; i < 4; i++) fields[i] = head->bins > 1 ? mean_bin(row, i, head->bins) : field(row, i);
     const float4 t = vload4(0, fields);

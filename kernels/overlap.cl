@@ -2,12 +2,28 @@
 
 #include "pile.cl"
 
-enum { HARD, DIOU, FAST, LINEAR, GAUSSIAN, NONE };  // as search.Method
+// As search.Method. Macros, because they choose what is compiled.
+#define HARD 0
+#define DIOU 1
+#define FAST 2
+#define LINEAR 3
+#define GAUSSIAN 4
+#define NONE 5
+
+enum { DEAD, OPEN, KEPT };
 
 typedef struct {  // as search.Suppression
     int method, inclusive, oriented, class_aware, limit, depth;
     float iou_threshold, score_threshold, pixel_offset, beta, sigma;
 } Rule;
+
+// The rule, with the parts that the program is built for as constants.
+INLINE Rule fixed_rule(global const Rule *given) {
+    Rule rule = *given;
+    rule.method = METHOD;
+    rule.oriented = ORIENTED;
+    return rule;
+}
 
 // Upright: the corners. Oriented: a Gaussian's mean and variances, with its covariance as `lean`.
 typedef struct {
@@ -26,10 +42,10 @@ INLINE Shape shape_of(global const Candidate *candidate, Rule rule) {
 }
 
 // Macros, so that they serve both a float and a floatv.
-#define SIDE(low, high, offset) LARGER((high) - (low) + (offset), 0.0f)
+#define SIDE(low, high, offset) MAX((high) - (low) + (offset), 0.0f)
 #define AREA(x1, y1, x2, y2, offset) (SIDE(x1, x2, offset) * SIDE(y1, y2, offset))
 #define SHARED_AREA(box, x1, y1, x2, y2, offset) \
-    AREA(LARGER(x1, box.s0), LARGER(y1, box.s1), SMALLER(x2, box.s2), SMALLER(y2, box.s3), offset)
+    AREA(MAX(x1, box.s0), MAX(y1, box.s1), MIN(x2, box.s2), MIN(y2, box.s3), offset)
 
 INLINE float iou(float4 a, float4 b, float offset) {
     const float shared = SHARED_AREA(a, b.s0, b.s1, b.s2, b.s3, offset);
@@ -38,14 +54,14 @@ INLINE float iou(float4 a, float4 b, float offset) {
 }
 
 // One less the Hellinger distance, or 0 if a box has no area.
-float prob_iou(Shape a, Shape b) {
+SHARED float prob_iou(Shape a, Shape b) {
     const float2 d = a.box.lo - b.box.lo, spread = a.box.hi + b.box.hi;
     const float lean = a.lean + b.lean, joint = spread.x * spread.y - lean * lean;
     const float own = sqrt(a.box.s2 * a.box.s3 - a.lean * a.lean) * sqrt(b.box.s2 * b.box.s3 - b.lean * b.lean);
     if (!(own > 0.0f && joint > 0.0f)) return 0.0f;
     const float apart = (spread.x * d.y * d.y + spread.y * d.x * d.x - 2.0f * lean * d.x * d.y) / (4.0f * joint);
     const float likeness = exp(-apart) * sqrt(4.0f * own / joint);
-    return 1.0f - sqrt(LARGER(1.0f - likeness, 0.0f));
+    return 1.0f - sqrt(MAX(1.0f - likeness, 0.0f));
 }
 
 INLINE float overlap(Shape a, Shape b, Rule rule) {
@@ -57,6 +73,8 @@ INLINE bool too_close(float closeness, Rule rule) {
 }
 
 INLINE bool clash(Shape one, Shape other, Rule rule) {
+    const bool is_apart = MAX(one.box.s0, other.box.s0) > MIN(one.box.s2, other.box.s2) + rule.pixel_offset;
+    if (GROUP > 1 && !rule.oriented && is_apart && rule.iou_threshold > 0.0f) return false;
     const float shared = overlap(one, other, rule);
     if (!too_close(shared, rule)) return false;
     if (rule.method != DIOU) return true;
@@ -75,13 +93,13 @@ typedef struct {
 
 INLINE Shape shelved(Shelf shelf, int i) {
     global const float *p = shelf.first + i;
-    const Shape shape = {(float4)(*p, p[shelf.plane], p[2 * shelf.plane], p[3 * shelf.plane]), p[4 * shelf.plane]};
+    const Shape shape = {(float4)(*p, p[shelf.plane], p[2 * shelf.plane], p[3 * shelf.plane]), ORIENTED ? p[4 * shelf.plane] : 0.0f};
     return shape;
 }
 
 INLINE void shelve(Shelf shelf, int i, Shape shape) {
     const float parts[5] = {shape.box.s0, shape.box.s1, shape.box.s2, shape.box.s3, shape.lean};
-    for (int k = 0; k < 5; k++) shelf.first[k * shelf.plane + i] = parts[k];
+    for (int k = 0; k < 4 + ORIENTED; k++) shelf.first[k * shelf.plane + i] = parts[k];
 }
 
 INLINE bool clashes_with_shelf(Shape shape, Shelf shelf, int count, Rule rule) {

@@ -7,12 +7,21 @@ typedef struct {  // as search.CANDIDATE
     uint index;  // unique in an image; the lower wins a tie, so the order of the pile never matters
 } Candidate;
 
-typedef struct {  // as nms.TALLY
+// There is a tally for each image, and one more whose `kept` counts for all. The survivors of all images follow
+// them in the same buffer, so that one read fetches everything.
+typedef struct {  // as large as a Candidate
     int found;    // may pass the capacity: the host then makes room and starts again
     int dropped;  // rows with a NaN score or a box that is not finite
     int kept;
-    int start;  // where the image's survivors begin in the output
+    int start;  // where the image's survivors begin
+    int open;   // what thinning left undecided
+    int spare[3];
 } Tally;
+
+INLINE global Candidate *survivors_of(global Tally *tallies, int images) { return (global Candidate *)(tallies + images + 1); }
+
+// An overflowing pile is left alone.
+INLINE int pile_size(global const Tally *tally, int capacity) { return tally->found > capacity ? 0 : tally->found; }
 
 typedef struct {  // one image's part
     global Candidate *slots;
@@ -26,7 +35,8 @@ INLINE Pile pile_of(global Candidate *pile, global Tally *tallies, int capacity,
 }
 
 INLINE bool is_sound(Candidate c) {
-    return all(fabs(c.box) < INFINITY) && fabs(c.angle) < INFINITY && !isnan(c.score);
+    const float4 zeros = c.box * 0.0f;  // or NaN
+    return zeros.s0 + zeros.s1 + zeros.s2 + zeros.s3 + c.angle * 0.0f == 0.0f && c.score == c.score;
 }
 
 INLINE void add_candidate(Pile pile, Candidate candidate) {

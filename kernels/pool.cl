@@ -67,7 +67,15 @@ kernel void pool_global_average(global const input_t *x, global float *y, int ba
     // Summing in blocks keeps a large plane's total from swamping each new value.
     const int block = 256 * ITEMS * LANES;
     floatv sums = 0.0f;
-    for (int begin = 0; begin < cells; begin += block) {
+    const bool in_fours = LANES == 1 && pack == 1 && cells % 4 == 0;  // a GPU reaches its bandwidth only with wide reads
+    for (int begin = 0; in_fours && begin < cells / 4; begin += block) {
+        const int end = min(begin + block, cells / 4);
+        float4 part = 0.0f;
+#pragma unroll 4
+        FOR_EACH(i, begin, end) part += load4_aligned(x + 4 * i);
+        sums += (part.s0 + part.s1) + (part.s2 + part.s3);
+    }
+    for (int begin = 0; !in_fours && begin < cells; begin += block) {
         const int end = min(begin + block, cells);
         floatv part = 0.0f;
         FOR_EACH_RUN(cell, begin, end) part += load_run(x + cell * pack, pack, end - cell, 0.0f);

@@ -26,6 +26,8 @@ INLINE floatv exp_lanes(floatv v) {
 // The cut-off keeps results out of the denormal range, where CPUs are slow.
 INLINE floatv sigmoid_lanes(floatv v) { return v < -87.0f ? 0.0f : 1.0f / (1.0f + exp_lanes(-v)); }
 
+#define KEPT_CLASSES (LANES > 1 ? 128 : 1)  // whose exponentials a softmax keeps, rather than find them twice
+
 INLINE bool is_size(int entry, int coords) { return entry >= 2 && entry < coords; }
 
 // Logistic mode on NCHW input, where no value depends on another. A group takes `span` cells of one plane.
@@ -44,32 +46,46 @@ kernel void region_planes(global const input_t *x, global float *y, int cells, i
     }
 }
 
-// Either mode and layout. A work-item takes every entry of one anchor at LANES cells.
+#if LANES == 1
+// The same for GPUs, which reach their bandwidth only with wide reads. `cells` is a multiple of 4.
+kernel void region_fours(global const input_t *x, global float4 *y, int fours, int cells, int entries, int coords) {
+    const uint at = get_global_id(0);
+    if (at >= fours) return;
+    const float4 v = load4_aligned(x + 4 * at);
+    const float4 activated = (float4)(sigmoid_lanes(v.x), sigmoid_lanes(v.y), sigmoid_lanes(v.z), sigmoid_lanes(v.w));
+    y[at] = is_size(at / (cells / 4u) % entries, coords) ? v : activated;
+}
+#endif
+
+// Either mode and layout. A work-item takes every entry of one anchor, at RUNS runs of LANES cells.
 // x: [batch] images, whose channels lie `channel_step` apart and cells `cell_step`.
 // y: [batch, num_anchors * entries, cells].
 kernel void region_cells(global const input_t *x, global float *y, int batch, int num_anchors, int cells,
                          int entries, int coords, int softmax, int channel_step, int cell_step) {
-    const int runs = ceil_div(cells, LANES);
-    const int block = get_global_id(0) / runs, cell = get_global_id(0) % runs * LANES;
+    const int parts = ceil_div(cells, RUNS * LANES), block = get_global_id(0) / parts;
+    const int begin = get_global_id(0) % parts * RUNS * LANES, end = MIN(begin + RUNS * LANES, cells);
     if (block >= batch * num_anchors) return;
-    const int anchor = block % num_anchors, count = cells - cell;
-    x += (block - anchor) * entries * cells + anchor * entries * channel_step + cell * cell_step;
-    y += block * entries * cells + cell;
-#define ENTRY(e) load_run(x + (e) * channel_step, cell_step, count, 0.0f)
+    const int anchor = block % num_anchors, first_joint = softmax ? coords + 1 : entries;
+    x += (block - anchor) * entries * cells + anchor * entries * channel_step;
+    y += block * entries * cells;
+#define ENTRY(e) load_run(x + cell * cell_step + (e) * channel_step, cell_step, count, 0.0f)
 
-    const int first_joint = softmax ? coords + 1 : entries;
-    for (int e = 0; e < first_joint; e++) {
-        const floatv v = ENTRY(e);
-        store_run(is_size(e, coords) ? v : sigmoid_lanes(v), y + e * cells, count);
+    for (int next = begin; next < end; next += LANES) {
+        const int cell = MAX(MIN(next, end - LANES), begin), count = end - cell;  // the last run overlaps, to be whole
+        for (int e = 0; e < first_joint; e++) {
+            const floatv v = ENTRY(e);
+            store_run(is_size(e, coords) ? v : sigmoid_lanes(v), y + e * cells + cell, count);
+        }
+        floatv top = -INFINITY, sum = 0.0f, raised[KEPT_CLASSES];
+        for (int e = first_joint; e < entries; e++) {
+            const floatv v = ENTRY(e);
+            top = MAX(v, top);
+        }
+        for (int e = first_joint; e < entries; e++) sum += raised[MIN(e, KEPT_CLASSES - 1)] = exp_lanes(ENTRY(e) - top);
+        const floatv share = 1.0f / sum;
+        for (int e = first_joint; e < entries; e++)
+            store_run((e < KEPT_CLASSES - 1 ? raised[e] : exp_lanes(ENTRY(e) - top)) * share, y + e * cells + cell, count);
     }
-    floatv top = -INFINITY, sum = 0.0f;
-    for (int e = first_joint; e < entries; e++) {
-        const floatv v = ENTRY(e);
-        top = LARGER(v, top);
-    }
-    for (int e = first_joint; e < entries; e++) sum += exp_lanes(ENTRY(e) - top);
-    for (int e = first_joint; e < entries; e++)
-        store_run(exp_lanes(ENTRY(e) - top) / sum, y + e * cells, count);
 }
 
 // A work-item writes one row of (cx, cy, w, h, objectness, class scores).

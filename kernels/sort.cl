@@ -1,4 +1,4 @@
-// Sorting 128-bit keys in global memory, by one work-group.
+// Sorting distinct 128-bit keys in global memory, by one work-group.
 
 typedef ulong2 Key;
 
@@ -8,7 +8,7 @@ INLINE bool before(Key a, Key b) { return (a.x < b.x) | ((a.x == b.x) & (a.y < b
 INLINE void merge(global const Key *from, global Key *to, int left, int middle, int right, int at, int stop) {
     // Bisect for how many of the earlier outputs came from the left.
     const int earlier = at - left;
-    int low = max(0, earlier - (right - middle)), high = min(earlier, middle - left);
+    int low = MAX(0, earlier - (right - middle)), high = MIN(earlier, middle - left);
     while (low < high) {
         const int guess = (low + high) / 2;
         if (before(from[left + guess], from[middle + earlier - guess - 1])) low = guess + 1;
@@ -24,15 +24,24 @@ INLINE void merge(global const Key *from, global Key *to, int left, int middle, 
     for (int rest = i < middle ? i : j; at < stop; at++) to[at] = from[rest++];
 }
 
-// A merge sort by the whole group, in which each work-item writes its own share of every pass.
-INLINE void sort_keys(global Key *keys, global Key *spare, int count) {
-    const int share = ceil_div(count, ITEMS), begin = min(ITEM * share, count), end = min(begin + share, count);
-    global Key *from = keys, *to = spare;
+#define BLOCK (GROUP == 1 ? 4 : GROUP < 256 ? 16 : 256)
+
+// Each key finds its place in its block by counting. Then each work-item writes its share of every merging pass.
+SHARED void merge_sort(global Key *keys, global Key *spare, int count) {
     sync_group();
-    for (int sorted = 1; sorted < count; sorted *= 2) {
+    FOR_EACH(i, 0, count) {
+        const Key key = keys[i];
+        int place = i & -BLOCK;
+        for (int other = place, stop = MIN(place + BLOCK, count); other < stop; other++) place += before(keys[other], key);
+        spare[place] = key;
+    }
+    sync_group();
+    const int share = ceil_div(count, ITEMS), begin = MIN(ITEM * share, count), end = MIN(begin + share, count);
+    global Key *from = spare, *to = keys;
+    for (int sorted = BLOCK; sorted < count; sorted *= 2) {
         for (int at = begin; at < end;) {
-            const int left = at & -(2 * sorted), middle = min(left + sorted, count);
-            const int right = min(middle + sorted, count), stop = min(right, end);
+            const int left = at & -(2 * sorted), middle = MIN(left + sorted, count);
+            const int right = MIN(middle + sorted, count), stop = MIN(right, end);
             merge(from, to, left, middle, right, at, stop);
             at = stop;
         }
@@ -41,6 +50,35 @@ INLINE void sort_keys(global Key *keys, global Key *spare, int count) {
         from = done;
         sync_group();
     }
-    for (int at = begin; at < end && from != keys; at++) keys[at] = from[at];
+    FOR_EACH(i, 0, from != keys ? count : 0) keys[i] = from[i];
     sync_group();
 }
+
+#if GROUP == 1
+// One core sorts faster by the bytes of the upper half that vary, and then merges only among equals.
+SHARED void sort_keys(global Key *keys, global Key *spare, int count) {
+    ulong varying = 0;
+    for (int i = 1; i < count; i++) varying |= keys[i].x ^ keys[0].x;
+    global Key *from = keys, *to = spare;
+    for (int shift = 0; shift < 64; shift += 8) {
+        if (!(varying >> shift & 255)) continue;
+        int places[256] = {0};
+        for (int i = 0; i < count; i++) places[from[i].x >> shift & 255]++;
+        for (int byte = 0, sum = 0; byte < 256; byte++) {
+            sum += places[byte];
+            places[byte] = sum - places[byte];
+        }
+        for (int i = 0; i < count; i++) to[places[from[i].x >> shift & 255]++] = from[i];
+        global Key *done = to;
+        to = from;
+        from = done;
+    }
+    for (int i = 0; from != keys && i < count; i++) keys[i] = from[i];
+    for (int begin = 0, end = 1; begin < count; begin = end++) {
+        while (end < count && keys[end].x == keys[begin].x) end++;
+        if (end - begin > 1) merge_sort(keys + begin, spare + begin, end - begin);
+    }
+}
+#else
+#define sort_keys merge_sort
+#endif

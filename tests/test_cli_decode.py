@@ -165,7 +165,7 @@ def test_a_data_set(cli):
 
 def test_the_profile_names_the_kernels(cli, opencl):
     result = cli("region", *DEMO, "--profile --device", Path(opencl.name))
-    assert all(stage in result.err for stage in ("read", "find_candidates", "nms_suppress", "write", "total"))
+    assert all(stage in result.err for stage in ("read", "find_candidates", "nms", "write", "total"))
     assert len(result.rows) == 1
 
 

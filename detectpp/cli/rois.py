@@ -83,7 +83,7 @@ def roipool(
     with tensor_output(output, Guard([*files, rois]), is_live(tensor) or is_live(rois)) as write:
         for x, stored in _paired((arrays.batched(x) for x, _ in timed("read", read_arrays(files))), read_stored(rois)):
             with about(f"{name_of(tensor)} and {name_of(rois)}"):
-                arrays.check_axes("the tensor", x, "batch", "channels", "height", "width")
+                arrays.check_axes("the tensor", x.shape, "batch", "channels", "height", "width")
                 if isinstance(stored, list):
                     records = [(at, pictures.placed(record, space, map_onto_photo=False)) for at, record in stored]
                     boxes, factor = _from_records(records, x, scale, mode == "ps-bilinear")

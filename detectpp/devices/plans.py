@@ -86,6 +86,7 @@ class BinRule(IntEnum):
 
 @dataclass(frozen=True)
 class RoiPool:
+    batch: int
     num_rois: int
     depth: int
     height: int

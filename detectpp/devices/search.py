@@ -163,8 +163,7 @@ class Method(IntEnum):
 NO_LIMIT = 2**31 - 1
 
 
-@dataclass(frozen=True)
-class Suppression:
+class Suppression(NamedTuple):
     method: Method
     iou_threshold: float
     score_threshold: float  # for lowered scores. NaN for none: no score is at or below it

@@ -1,7 +1,8 @@
 """From a model and a frame to the work for a device: settles all that the shapes left open."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -16,6 +17,11 @@ from detectpp.models.model import Model
 from detectpp.ops.nms import method_named
 
 
+class _Labels(dict[int, str]):
+    def __missing__(self, class_id: int) -> str:
+        return str(class_id)
+
+
 @dataclass(frozen=True)
 class Reading:
     model: Model  # with what was settled filled in
@@ -26,6 +32,10 @@ class Reading:
     final: bool  # False after a blank frame, so that the next is asked again
     note: str = ""  # what was assumed about the input's size, or why it is unknown
     shown: Size | None = None  # the input's size, if decoded boxes clearly follow its grid
+
+    @cached_property
+    def labels(self) -> Mapping[int, str]:
+        return _Labels((class_id, name) for class_id, name in enumerate(self.names) if name)
 
     @property
     def in_fractions(self) -> bool:

@@ -35,12 +35,12 @@ def detection_output(
     """
     loc, conf = arrays.alike(arrays.activations("`loc`", loc), arrays.activations("`conf`", conf))
     priors, variances = arrays.reals("`priors`", priors), arrays.reals("`variances`", variances)
-    arrays.check_axes("`priors`", priors, "priors", 4)
+    arrays.check_axes("`priors`", priors.shape, "priors", 4)
     count = priors.shape[0]
-    arrays.check_axes("`variances`", variances, count, 4)
-    arrays.check_axes("`conf`", conf, "batch", count, "classes")
+    arrays.check_axes("`variances`", variances.shape, count, 4)
+    arrays.check_axes("`conf`", conf.shape, "batch", count, "classes")
     batch, _, classes = conf.shape
-    arrays.check_axes("`loc`", loc, batch, count, *([] if share_location else [classes]), 4)
+    arrays.check_axes("`loc`", loc.shape, batch, count, *([] if share_location else [classes]), 4)
     plan = DetectionOutput(
         batch=batch,
         num_priors=count,

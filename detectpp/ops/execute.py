@@ -1,7 +1,9 @@
 """From a plan to its results: choose the device, make or check the output arrays, run."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -12,7 +14,23 @@ from detectpp.devices.plans import Plan
 from detectpp.devices.search import CANDIDATE, NO_LIMIT, Source, Suppression, Survivors
 from detectpp.errors import InputError
 
+P = ParamSpec("P")
+T = TypeVar("T")
+
 log = logging.getLogger("detectpp")
+
+
+def remembered(planner: Callable[P, T]) -> Callable[P, T]:
+    """Checking parameters can take longer than a kernel does, so a plan is kept, if its parameters can be hashed."""
+    cached: Callable[..., T] = lru_cache(maxsize=128, typed=True)(planner)
+
+    def plan(*arguments: P.args, **keywords: P.kwargs) -> T:
+        try:
+            return cached(*arguments, **keywords)
+        except TypeError:
+            return planner(*arguments, **keywords)
+
+    return plan
 
 
 def execute(

@@ -45,19 +45,19 @@ def nms(
     w and h, and are compared by ProbIoU.
     """
     boxes, scores = arrays.reals("the box array", boxes), arrays.reals("the score array", scores)
-    arrays.check_axes("the box array", boxes, "boxes", 4)
+    arrays.check_axes("the box array", boxes.shape, "boxes", 4)
     count = boxes.shape[0]
-    arrays.check_axes("the score array", scores, count)
+    arrays.check_axes("the score array", scores.shape, count)
     if not class_aware:
         classes = None
     elif classes is None:
         raise InputError("`class_aware` needs each box's class; pass them as the third array")
     else:
         classes = arrays.integers("the class array", classes)
-        arrays.check_axes("the class array", classes, count)
+        arrays.check_axes("the class array", classes.shape, count)
     if angles is not None:
         angles = arrays.reals("`angles`", angles)
-        arrays.check_axes("`angles`", angles, count)
+        arrays.check_axes("`angles`", angles.shape, count)
     threshold = math.nan if score_threshold is None else checks.number("score_threshold", score_threshold)
     rule = Suppression(
         method=method_named(checks.choice("method", method, METHODS), oriented=angles is not None),

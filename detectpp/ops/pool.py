@@ -5,12 +5,12 @@ from typing import NamedTuple
 import numpy as np
 
 from detectpp import arrays, checks
-from detectpp.arrays import Tensor
+from detectpp.arrays import Shape, Tensor
 from detectpp.checks import Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Pool
 from detectpp.errors import InputError
-from detectpp.ops.execute import execute
+from detectpp.ops.execute import execute, remembered
 
 
 class Pooled(NamedTuple):
@@ -42,12 +42,35 @@ def pool(
     skips NaN, and the first of equals wins. With `return_indices` the result is `Pooled(y, indices)`.
     """
     x = arrays.activations("the tensor", x)
+    window = kernel, stride, global_pool, padding, pads, rounding
+    plan, shape = _plan(x.shape, mode, *window, count_include_pad, return_indices, index_base, layout, channels)
+    if return_indices:
+        return Pooled(*execute(plan, [x], shape, device, out, dtypes=(np.float32, np.int32)))
+    return execute(plan, [x], shape, device, out)[0]
+
+
+@remembered
+def _plan(
+    shape: Shape,
+    mode: str,
+    kernel: Pair | None,
+    stride: Pair | None,
+    global_pool: bool,
+    padding: str,
+    pads: Numbers,
+    rounding: str,
+    count_include_pad: bool,
+    return_indices: bool,
+    index_base: str,
+    layout: str,
+    channels: int | None,
+) -> tuple[Pool, Shape]:
     average = checks.choice("mode", mode, ("max", "avg")) == "avg"
     if average and return_indices:
         raise InputError("an average has no indices; use `mode` max, or leave out `return_indices`")
     packed = checks.choice("layout", layout, ("nchw", "nc4hw4")) == "nc4hw4"
-    batch, channels = _batch_and_channels(x, packed, channels)
-    height, width = x.shape[2:4]
+    batch, channels = _batch_and_channels(shape, packed, channels)
+    height, width = shape[2:4]
 
     if global_pool:
         kernel, stride, padding, pads = (height, width), 1, "valid", 0
@@ -85,23 +108,20 @@ def pool(
         count_include_pad=bool(count_include_pad),
         tensor_index=checks.choice("index_base", index_base, ("plane", "tensor")) == "tensor",
     )
-    shape = (*x.shape[:2], out_height, out_width, *x.shape[4:])
-    if return_indices:
-        return Pooled(*execute(plan, [x], shape, device, out, dtypes=(np.float32, np.int32)))
-    return execute(plan, [x], shape, device, out)[0]
+    return plan, (*shape[:2], out_height, out_width, *shape[4:])
 
 
-def _batch_and_channels(x: Tensor, packed: bool, channels: int | None) -> tuple[int, int]:
+def _batch_and_channels(shape: Shape, packed: bool, channels: int | None) -> tuple[int, int]:
     if packed:
-        arrays.check_axes("the tensor", x, "channels / 4", "batch", "height", "width", 4)
-        batch, most = x.shape[1], x.shape[0] * 4
+        arrays.check_axes("the tensor", shape, "channels / 4", "batch", "height", "width", 4)
+        batch, most = shape[1], shape[0] * 4
     else:
-        arrays.check_axes("the tensor", x, "batch", "channels", "height", "width")
-        batch, most = x.shape[:2]
+        arrays.check_axes("the tensor", shape, "batch", "channels", "height", "width")
+        batch, most = shape[:2]
     if channels is None:
         return batch, most
     if not 0 <= most - checks.whole("channels", channels) < (4 if packed else 1):
-        checks.refuse("channels", channels, f"{f'{most - 3} to ' if packed else ''}{most} for shape {x.shape}")
+        checks.refuse("channels", channels, f"{f'{most - 3} to ' if packed else ''}{most} for shape {shape}")
     return batch, int(channels)
 
 

@@ -124,7 +124,7 @@ def priorgrid(
     """
     is_half = getattr(anchors, "dtype", None) == np.float16
     anchors = (arrays.activations if is_half else arrays.reals)("the anchor array", anchors)
-    arrays.check_axes("the anchor array", anchors, "anchors", 4)
+    arrays.check_axes("the anchor array", anchors.shape, "anchors", 4)
     feature, grid = (
         checks.size("feature_size", feature_size),
         checks.pair("grid_size", grid_size, checks.index),

@@ -53,14 +53,14 @@ def proposal(
     anchors = _anchors(
         base, checks.several("ratios", ratios, checks.positive), checks.several("scales", scales, checks.positive)
     )
-    arrays.check_axes("the score tensor", scores, "batch", "channels", "height", "width")
+    arrays.check_axes("the score tensor", scores.shape, "batch", "channels", "height", "width")
     batch, channels, height, width = scores.shape
     if channels != 2 * len(anchors):
         raise InputError(
             f"the score tensor has {channels} channels, but {len(anchors)} anchors need {2 * len(anchors)}; "
             "check `ratios` and `scales`, and that the scores come before the deltas"
         )
-    arrays.check_axes("the delta tensor", deltas, batch, 2 * channels, height, width)
+    arrays.check_axes("the delta tensor", deltas.shape, batch, 2 * channels, height, width)
     input_height, input_width = checks.size("input_size", input_size)
     scale_y, scale_x = checks.pair("image_scale", image_scale, checks.positive)
     least = checks.not_negative("min_size", min_size)

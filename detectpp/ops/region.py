@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from detectpp import arrays, checks
-from detectpp.arrays import Tensor
+from detectpp.arrays import Shape, Tensor
 from detectpp.checks import Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Region, YoloDecode
 from detectpp.errors import InputError
-from detectpp.ops.execute import execute
+from detectpp.ops.execute import execute, remembered
 
 LAYOUTS = ("auto", "nchw", "nhwc")
 ANCHOR_UNITS = ("cells", "pixels")
@@ -32,7 +32,7 @@ def region(
     `len(mask)` if there is a mask and no softmax. The result is always `(N, A·E, H, W)`.
     """
     x = arrays.activations("the tensor", x)
-    plan = _plan(x, classes, len(_anchors_used(num, mask, softmax)), coords, softmax, layout)
+    plan = _plan(x.shape, classes, len(_anchors_used(num, mask, softmax)), coords, softmax, layout)
     shape = (plan.batch, plan.num_anchors * plan.entries, plan.height, plan.width)
     return execute(plan, [x], shape, device, out)[0]
 
@@ -66,7 +66,7 @@ def yolo_decode(
     if len(sizes) != num:
         raise InputError(f"`anchors` has {len(sizes)} pairs, but `num` is {num}; give one pair for each")
     checks.mask_within(used, num)
-    layer = _plan(x, classes, len(used), coords, softmax, layout)
+    layer = _plan(x.shape, classes, len(used), coords, softmax, layout)
     in_cells = checks.choice("anchor_units", anchor_units, ANCHOR_UNITS) == "cells"
     height, width = (layer.height, layer.width) if in_cells else checks.size("input_size", input_size)
     fractions = tuple((sizes[anchor][0] / width, sizes[anchor][1] / height) for anchor in used)
@@ -75,28 +75,30 @@ def yolo_decode(
     return execute(plan, [x], shape, device, out)[0]
 
 
+@remembered
 def _anchors_used(num: int, mask: Numbers, softmax: bool) -> Sequence[int]:
     every, masked = range(checks.whole("num", num)), checks.several("mask", mask, checks.index)
     return masked if masked and not softmax else every
 
 
-def _plan(x: Tensor, classes: int, anchors: int, coords: int, softmax: bool, layout: str) -> Region:
+@remembered
+def _plan(shape: Shape, classes: int, anchors: int, coords: int, softmax: bool, layout: str) -> Region:
     coords = checks.whole("coords", coords, least=2)
     entries = coords + 1 + checks.whole("classes", classes)
-    arrays.check_axes("the tensor", x, "batch", "channels", "height", "width")
-    lengths = {"nchw": x.shape[1], "nhwc": x.shape[3]}
+    arrays.check_axes("the tensor", shape, "batch", "channels", "height", "width")
+    lengths = {"nchw": shape[1], "nhwc": shape[3]}
     if checks.choice("layout", layout, LAYOUTS) != "auto":
         lengths = {layout: lengths[layout]}
     fitting = [name for name, length in lengths.items() if length == anchors * entries]
     if len(fitting) > 1:
-        raise InputError(f"shape {x.shape} fits both nchw and nhwc; say which with `layout`")
+        raise InputError(f"shape {shape} fits both nchw and nhwc; say which with `layout`")
     if not fitting:
         counts = [n // anchors - coords - 1 for n in lengths.values() if n % anchors == 0]
         hint = f"try `classes` {max(counts)}" if max(counts, default=0) > 0 else "check `num`, `mask` and `layout`"
         raise InputError(
-            f"shape {x.shape} has no channel axis of {anchors * entries}, "
+            f"shape {shape} has no channel axis of {anchors * entries}, "
             f"which {anchors} anchors and {classes} classes need; {hint}"
         )
     channels_last = fitting == ["nhwc"]
-    height, width = x.shape[1:3] if channels_last else x.shape[2:]
-    return Region(x.shape[0], anchors, entries, height, width, coords, bool(softmax), channels_last)
+    height, width = shape[1:3] if channels_last else shape[2:]
+    return Region(shape[0], anchors, entries, height, width, coords, bool(softmax), channels_last)

@@ -100,17 +100,17 @@ def _prepare(
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """The checked arrays, and the fields that every plan has."""
     x, rois = arrays.activations("the tensor", x), arrays.reals("the ROI array", rois)
-    arrays.check_axes("the tensor", x, "batch", "channels", "height", "width")
-    arrays.check_axes("the ROI array", rois, "rois", 5)
+    arrays.check_axes("the tensor", x.shape, "batch", "channels", "height", "width")
+    arrays.check_axes("the ROI array", rois.shape, "rois", 5)
     scale = checks.positive("spatial_scale", spatial_scale)
     _check_rois(arrays.to_host(rois), x.shape[0], scale)
-    _, depth, height, width = x.shape
+    batch, depth, height, width = x.shape
     out_height, out_width = checks.size("output_size", output_size)
-    return x, rois, vars(RoiPool(rois.shape[0], depth, height, width, out_height, out_width, scale))
+    return x, rois, vars(RoiPool(max(batch, 1), rois.shape[0], depth, height, width, out_height, out_width, scale))
 
 
 def _check_rois(rois: Array, batch: int, scale: float) -> None:
-    images = rois[:, 0]
+    images = rois[:, 0].copy()
     strays = ~((images >= -1) & (images < batch) & (images == np.floor(images)))
     if strays.any():
         row = strays.argmax()
@@ -118,6 +118,8 @@ def _check_rois(rois: Array, batch: int, scale: float) -> None:
             f"ROI {row} names image {images[row]:g}, but the batch has {batch}; "
             "expected rows of (image, x1, y1, x2, y2), with images counted from 0, or -1 for padding"
         )
+    if float(np.abs(rois).max(initial=0)) * scale <= checks.MAX_WHOLE:
+        return
     wild = ~(np.abs(rois[:, 1:], dtype=np.float64) * scale <= checks.MAX_WHOLE).all(1)
     if wild.any():
         row = wild.argmax()

@@ -59,6 +59,7 @@ def _launches(runtime: Runtime, search: Search, dtypes: tuple[np.dtype[Any], ...
             "hopeless": _hopeless(search, head.logits, head.softmax),
             "gate_fields": gate_fields,
             "gate_hopeless": gate_hopeless,
+            "gate_picks": _first_pick(search, head, gate, gate_fields),
         }
         tables = {
             "head": runtime.table(sources.pack("candidates", "Head", values)),
@@ -84,6 +85,12 @@ def _gate(search: Search, head: Head) -> tuple[View, int, float]:
     return view, count, float(np.clip(_hopeless(search, head.logits, False) / scale + zero_point, -3e38, 3e38))
 
 
+def _first_pick(search: Search, head: Head, gate: View, fields: int) -> int:
+    """The class of the gate's first field, if its largest field is the row's one candidate; or else -1."""
+    is_every_class = fields == head.num_classes - (search.background >= 0) and gate != head.objectness
+    return int(search.background == 0) if is_every_class and not search.multi_label and not head.softmax else -1
+
+
 def _hopeless(search: Search, logits: bool, softmax: bool) -> float:
     """A value whose probability is safely below the score threshold."""
     probability = search.score_threshold * 0.999
@@ -106,4 +113,6 @@ def proposal(runtime: Runtime, plan: Proposal, pile: Pile, scores: Buffer, delta
 
 def listing(runtime: Runtime, plan: Listing, pile: Pile, *inputs: Buffer | None) -> None:
     arguments = vars(plan) | vars(pile) | dict(zip(("boxes", "scores", "classes", "angles"), inputs, strict=True))
-    runtime.launch("listing", "pile_listing", arguments, items=plan.count)
+    runtime.launch(
+        "listing", "pile_listing", arguments, items=-(-plan.count // (runtime.tuning.runs * runtime.tuning.lanes))
+    )

@@ -79,8 +79,8 @@ def _compiler_silenced() -> Iterator[None]:
 
 
 def _probe(runtime: Runtime) -> None:
-    with _PROBING, _compiler_silenced(), runtime.working():
-        y = runtime.zeros(1, np.int32)
+    with _PROBING, _compiler_silenced(), runtime:
+        y = runtime.empty(1, np.int32, zeroed=1)
         runtime.launch("probe", "probe", {"y": y, "value": 1}, items=1)
         if runtime.read(y, 1)[0] != 1:
             raise DeviceError("a test kernel did not run")
@@ -145,9 +145,9 @@ def first_working(choice: str) -> OpenCL:
 def holder_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
     """The device in whose context the `pyopencl.array` arrays lie, unless another was asked for."""
     context = arrays[0].context
-    if any(array.context != context for array in arrays):
+    if len(arrays) > 1 and any(array.context is not context and array.context != context for array in arrays):
         raise InputError("the device arrays belong to different OpenCL contexts; make them in one")
-    handle = context.devices[0] if arrays[0].queue is None else arrays[0].queue.device
+    handle = context.devices[0] if arrays[0].queue is None else _device_of(arrays[0].queue)
     if isinstance(choice, OpenCL) and choice.runtime.context == context:
         return choice
     wanted = str(choice).lower() if isinstance(choice, str | int) else None
@@ -157,6 +157,11 @@ def holder_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
             "leave it out, or fetch them with .get()"
         )
     return _adopt(context, handle)
+
+
+@lru_cache(maxsize=8)
+def _device_of(queue: cl.CommandQueue) -> cl.Device:
+    return queue.device
 
 
 @lru_cache(maxsize=8)

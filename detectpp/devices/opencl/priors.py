@@ -12,9 +12,9 @@ def priorbox(runtime: Runtime, plan: PriorBox, boxes: Buffer, variances: Buffer)
         "boxes": boxes,
         "variances": variances,
     }
-    runtime.launch("priorbox", "priorbox", arguments, items=plan.height * plan.width * len(plan.shapes))
+    runtime.launch("priorbox", "priorbox", arguments, groups=plan.height)
 
 
 def priorgrid(runtime: Runtime, plan: PriorGrid, anchors: Buffer, boxes: Buffer) -> None:
     arguments = vars(plan) | {"anchors": anchors, "boxes": boxes}
-    runtime.launch("priorgrid", "priorgrid", arguments, items=plan.height * plan.width * plan.num_anchors)
+    runtime.launch("priorgrid", "priorgrid", arguments, groups=plan.height)

@@ -13,8 +13,11 @@ def region(runtime: Runtime, plan: Region, x: Buffer, y: Buffer) -> None:
     if plan.softmax or plan.channels_last:
         channel_step, cell_step = (1, channels) if plan.channels_last else (cells, 1)
         arguments |= {"channel_step": channel_step, "cell_step": cell_step}
-        runs = plan.batch * plan.num_anchors * -(-cells // lanes)
+        runs = plan.batch * plan.num_anchors * -(-cells // (lanes * runtime.tuning.runs))
         runtime.launch("region", "region_cells", arguments, items=runs)
+    elif lanes == 1 and cells % 4 == 0:
+        fours = plan.batch * channels * cells // 4
+        runtime.launch("region", "region_fours", arguments | {"fours": fours}, items=fours)
     else:
         runtime.launch("region", "region_planes", arguments, groups=plan.batch * channels * -(-cells // span))
 

@@ -5,35 +5,27 @@ import numpy as np
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 
-
-def _outputs(plan: RoiPool) -> int:
-    return plan.num_rois * plan.depth * plan.out_height * plan.out_width
-
-
-def _edges(runtime: Runtime, plan: RoiPool, rule: BinRule, rois: Buffer) -> Buffer:
-    lines = plan.num_rois * (plan.out_height + plan.out_width)
-    edges = runtime.empty(2 * lines, np.int32)
-    runtime.launch("roipool", "roi_edges", vars(plan) | {"rois": rois, "edges": edges, "rule": rule}, items=lines)
-    return edges
+_MODES = {PsRoiAverage: "PSROI_AVERAGE", PsRoiBilinear: "PSROI_BILINEAR", RoiMax: "ROI_MAX", RoiAlign: "ROI_ALIGN"}
+_UNUSED = {"rule": BinRule.FAST_RCNN, "bins_y": 1, "bins_x": 1, "aligned": False, "sampling_ratio": 0}
+_INT = np.dtype(np.int32)
 
 
-def psroi_average(runtime: Runtime, plan: PsRoiAverage, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    arguments = vars(plan) | {"x": x, "rois": rois, "edges": _edges(runtime, plan, plan.rule, rois), "y": y}
-    if runtime.tuning.lanes > 1 and plan.width >= 8:
-        blocks = -(-plan.depth // 8) * plan.out_height * plan.out_width
-        runtime.launch("roipool", "psroi_average_blocks", arguments, items=blocks)
-    else:
-        runtime.launch("roipool", "psroi_average", arguments, items=_outputs(plan))
-
-
-def psroi_bilinear(runtime: Runtime, plan: PsRoiBilinear, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    runtime.launch("roipool", "psroi_bilinear", vars(plan) | {"x": x, "rois": rois, "y": y}, items=_outputs(plan))
-
-
-def roi_max(runtime: Runtime, plan: RoiMax, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    arguments = vars(plan) | {"x": x, "rois": rois, "edges": _edges(runtime, plan, BinRule.FAST_RCNN, rois), "y": y}
-    runtime.launch("roipool", "roi_max", arguments, items=_outputs(plan))
-
-
-def roi_align(runtime: Runtime, plan: RoiAlign, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    runtime.launch("roipool", "roi_align", vars(plan) | {"x": x, "rois": rois, "y": y}, items=_outputs(plan))
+def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) -> None:
+    pack, cells, bins = (
+        16 if runtime.tuning.lanes > 1 else 4,
+        plan.height * plan.width,
+        plan.out_height * plan.out_width,
+    )
+    tasks = bins if isinstance(plan, PsRoiAverage) else 1
+    groups = plan.batch * -(-plan.depth // pack) * tasks
+    outputs = -(-plan.num_rois // plan.batch) * bins // tasks  # of one depth of an image, in one task
+    shares = max(min(4 * runtime.compute_units // groups, outputs // (4 * runtime.tuning.group), plan.num_rois), 1)
+    is_worth_it = outputs * 16 > cells * shares and not isinstance(plan, PsRoiBilinear)
+    tiled = is_worth_it and cells * pack * 4 <= runtime.local_bytes
+    arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "y": y, "shares": shares}
+    arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
+    arguments["edges"] = runtime.empty(2 * plan.num_rois * (plan.out_height + plan.out_width), _INT)
+    arguments["tile"] = runtime.local(pack * (cells if tiled else 1))
+    macros = f"-DMODE={_MODES[type(plan)]} -DTILED={tiled:d}"
+    runtime.launch("roipool", "roi_list", arguments, groups=plan.batch, macros=macros)
+    runtime.launch("roipool", "roi_pool", arguments, groups=groups * shares, macros=macros)

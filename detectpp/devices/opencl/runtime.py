@@ -2,11 +2,11 @@
 
 import os
 import warnings
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import lru_cache
-from threading import RLock
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from functools import cached_property, lru_cache
+from operator import itemgetter
+from threading import Lock
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -16,6 +16,13 @@ from detectpp.arrays import Array, Tensor, on_device
 from detectpp.devices.opencl import pocl, sources
 from detectpp.errors import DeviceError
 from detectpp.timing import is_profiling, stage
+
+if TYPE_CHECKING:
+    from detectpp.devices.opencl.staging import Staging
+
+T = TypeVar("T")
+
+_LARGE_BYTES = 2**21
 
 
 class Tuning(NamedTuple):
@@ -50,7 +57,7 @@ class Buffer(NamedTuple):
 
 class _Kernel(NamedTuple):
     compiled: Any
-    parameters: tuple[str, ...]
+    choose: Callable[[Mapping[str, Any]], tuple[Any, ...]]  # its arguments, in order
     group: int
 
 
@@ -61,41 +68,48 @@ class Runtime:
         is_cpu = bool(device.type & cl.device_type.CPU)
         self.tuning = tuning or (CPU_TUNING if is_cpu else GPU_TUNING)
         self.compute_units: int = device.max_compute_units
+        self.local_bytes: int = device.local_mem_size - 1024  # drivers take a little for themselves
         self.queue = cl.CommandQueue(context, device)
-        self._shares_host_memory = is_cpu
+        self._shares_host_memory = is_cpu and self.tuning.lanes > 1  # the GPU's kernels need aligned buffers
         self._pool = MemoryPool(ImmediateAllocator(self.queue))
         self._programs: dict[tuple[str, str], cl.Program] = {}
         self._kernels: dict[tuple[str, str], _Kernel] = {}
         self._in_use: list[object] = []
-        self._lock = RLock()
+        self._is_busy = False
+        self._lock = Lock()
         self._process = os.getpid()
         self.table = lru_cache(maxsize=64)(self._table)
 
-    @contextmanager
-    def working(self) -> Iterator[None]:
+    def __enter__(self) -> None:
         """Hold the device for one operation, which is finished when the block ends."""
         if os.getpid() != self._process:
             raise DeviceError("OpenCL does not survive a fork; start worker processes with the spawn method")
-        with self._lock:
-            try:
-                try:
-                    yield
-                finally:
-                    self.queue.finish()
-                    self._in_use.clear()
-            except cl.Error as error:
-                reason = str(error).splitlines()[0]
-                raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
+        self._lock.acquire()
 
-    def empty(self, count: int, dtype: Any) -> Buffer:
-        """Scratch memory, which lasts until the operation ends."""
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            if self._is_busy:
+                self.queue.finish()
+        except cl.Error as late:
+            error = error or late
+        finally:
+            self._in_use.clear()
+            self._is_busy = False
+            self._lock.release()
+        if isinstance(error, cl.Error):
+            reason = str(error).splitlines()[0]
+            raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
+
+    def empty(self, count: int, dtype: Any, zeroed: int = 0) -> Buffer:
+        """Scratch memory, which lasts until the operation ends. Its first `zeroed` values are 0."""
         dtype = np.dtype(dtype)
-        return self._hold(self._pool.allocate(max(count, 1) * dtype.itemsize), dtype)
+        memory = self._pool.allocate((count or 1) * dtype.itemsize)
+        if zeroed:
+            cl.enqueue_fill_buffer(self.queue, memory, bytes(4), 0, zeroed * dtype.itemsize)
+        return self._hold(memory, dtype)
 
-    def zeros(self, count: int, dtype: Any) -> Buffer:
-        buffer = self.empty(count, dtype)
-        cl.enqueue_fill_buffer(self.queue, buffer.memory, bytes(4), 0, count * buffer.dtype.itemsize)
-        return buffer
+    def local(self, floats: int) -> cl.LocalMemory:
+        return cl.LocalMemory(4 * floats)
 
     def _table(self, values: tuple[Any, ...] | bytes) -> Buffer:
         """A few floats, or a packed struct, that many launches read."""
@@ -110,8 +124,9 @@ class Runtime:
     def _in_place(self, array: Tensor, access: int) -> Buffer | None:
         """The array's own memory, if kernels can use it where it lies."""
         if on_device(array):
-            array.finish()
-            if array.queue is not None:
+            if array.events:
+                array.finish()
+            if array.queue is not None and array.queue is not self.queue:
                 array.queue.finish()
             return None if array.offset else Buffer(array.base_data, array.dtype)
         if self._shares_host_memory:
@@ -120,26 +135,34 @@ class Runtime:
 
     def input(self, array: Tensor) -> Buffer:
         """A buffer that holds the array."""
-        with self._timed("upload"):
-            if buffer := self._in_place(array, cl.mem_flags.READ_ONLY):
-                return buffer
-            buffer = self.empty(array.size, array.dtype)
-            if on_device(array):
-                self._copy(buffer.memory, array.base_data, src_offset=array.offset, byte_count=array.nbytes)
-            else:
-                self._copy(buffer.memory, array)
-            return buffer
+        return self._in_place(array, cl.mem_flags.READ_ONLY) or self._timed("upload", self._upload, array)
+
+    def _upload(self, array: Tensor) -> Buffer:
+        buffer = self.empty(array.size, array.dtype)
+        if on_device(array):
+            self._copy(buffer.memory, array.base_data, src_offset=array.offset, byte_count=array.nbytes)
+        elif array.nbytes >= _LARGE_BYTES:
+            self._staging.upload(buffer.memory, array)
+        else:
+            self._copy(buffer.memory, array)
+        return buffer
+
+    @cached_property
+    def _staging(self) -> "Staging":
+        from detectpp.devices.opencl.staging import Staging
+
+        return Staging(self.queue)
 
     def output(self, array: Tensor) -> Buffer:
         """A buffer for kernels to fill, and then to `deliver` to the array."""
         return self._in_place(array, cl.mem_flags.READ_WRITE) or self.empty(array.size, array.dtype)
 
     def deliver(self, buffer: Buffer, array: Tensor) -> None:
-        with self._timed("download"):
-            if not on_device(array):
-                self._copy(array, buffer.memory)  # only waits, where the buffer is the array's own memory
-            elif array.offset:
-                self._copy(array.base_data, buffer.memory, dst_offset=array.offset, byte_count=array.nbytes)
+        if not on_device(array):
+            self._timed("download", self._copy, array, buffer.memory)  # only waits, if that is the array's own memory
+            self._is_busy = False
+        elif array.offset:
+            self._copy(array.base_data, buffer.memory, dst_offset=array.offset, byte_count=array.nbytes)
 
     def read(self, buffer: Buffer, count: int) -> Array:
         array = np.empty(count, buffer.dtype)
@@ -148,6 +171,7 @@ class Runtime:
         return array
 
     def _copy(self, target: Any, origin: Any, **where: Any) -> None:
+        self._is_busy = True
         cl.enqueue_copy(self.queue, target, origin, **where)
 
     def launch(
@@ -160,20 +184,18 @@ class Runtime:
         typed = sources.typed_parameter(file, name)
         macros += _INPUT_MACROS[arguments[typed].dtype.char if typed else "f"]
         kernel = self._kernels.get((name, macros)) or self._build(file, name, macros)
-        values = [arguments[parameter] for parameter in kernel.parameters]
+        values = [value.memory if type(value) is Buffer else value for value in kernel.choose(arguments)]
         size = (groups or -(-items // kernel.group)) * kernel.group
-        with self._timed(name):
-            values = [value.memory if isinstance(value, Buffer) else value for value in values]
-            kernel.compiled(self.queue, (size,), (kernel.group,), *values)
+        self._is_busy = True
+        self._timed(name, kernel.compiled, self.queue, (size,), (kernel.group,), *values)
 
-    def _timed(self, name: str) -> Any:
-        return self._waited_stage(name) if is_profiling() else stage(name)
-
-    @contextmanager
-    def _waited_stage(self, name: str) -> Iterator[None]:
+    def _timed(self, name: str, function: Callable[..., T], *arguments: Any) -> T:
+        if not is_profiling():
+            return function(*arguments)
         with stage(name):
-            yield
+            result = function(*arguments)
             self.queue.finish()
+        return result
 
     def _build(self, file: str, name: str, macros: str) -> _Kernel:
         with stage("build kernels"):
@@ -184,7 +206,7 @@ class Runtime:
             compiled.set_scalar_arg_dtypes([sources.SCALARS.get(kind) for kind in parameters.values()])
         most = compiled.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
         group = min(self.tuning.group, most, self.device.max_work_item_sizes[0])
-        self._kernels[name, macros] = _Kernel(compiled, tuple(parameters), group)
+        self._kernels[name, macros] = _Kernel(compiled, itemgetter(*parameters), group)
         return self._kernels[name, macros]
 
     def _compile(self, file: str, macros: str) -> cl.Program:

@@ -92,7 +92,7 @@ def _align_samples(plan: RoiAlign, start: Array, end: Array, bins: int, size: in
     """Along one axis: for each bin the samples that count, moved onto the map; and how many a bin has."""
     length = (end - start if plan.aligned else np.maximum(end - start, 1)) / bins
     count = plan.sampling_ratio or max(int(np.ceil(length)), 0)
-    offsets = (np.arange(count, dtype=np.float32) + 0.5) * length / count
+    offsets = (np.arange(count, dtype=np.float32) + 0.5) * (length / count)
     samples = (start - 0.5 * plan.aligned + number * length + offsets for number in range(bins))
     return [at[(at >= -1) & (at <= size)].clip(0, size - 1) for at in samples], count
 

@@ -1,0 +1,46 @@
+"""Large uploads to a device with its own memory.
+
+A driver copies ordinary memory through a pinned buffer of its own, on one core. Doing that here, on several cores
+and a piece at a time, overlaps the copying with the transfer.
+"""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from detectpp.arrays import Array
+
+_BYTES = 64 * 2**20
+_THREADS = min(os.cpu_count() or 1, 8)
+
+
+class Staging:
+    def __init__(self, queue: cl.CommandQueue) -> None:
+        self._queue, self._threads = queue, ThreadPoolExecutor(_THREADS)
+        self._buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, _BYTES)
+        mapped: Any = cl.enqueue_map_buffer(queue, self._buffer, cl.map_flags.WRITE, 0, (_BYTES,), np.dtype(np.uint8))
+        self._pinned: Array = mapped[0]
+
+    def upload(self, target: Any, array: Array) -> None:
+        data = array.reshape(-1).view(np.uint8)
+        for offset in range(0, len(data), _BYTES):
+            self._send(target, offset, data[offset : offset + _BYTES])
+
+    def _send(self, target: Any, offset: int, data: Array) -> None:
+        size = min(max(len(data) // 4, 2**19), 2**22)
+
+        def pin(start: int) -> Any:
+            piece = self._pinned[start : min(start + size, len(data))]
+            piece[:] = data[start : start + size]
+            return piece
+
+        starts = range(0, len(data), size)
+        pieces = self._threads.map(pin, starts)
+        sent = [
+            cl.enqueue_copy(self._queue, target, piece, dst_offset=offset + start, is_blocking=False)
+            for start, piece in zip(starts, pieces, strict=True)
+        ]
+        sent[-1].wait()
