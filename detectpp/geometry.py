@@ -10,6 +10,7 @@ from detectpp.arrays import Array
 Size: TypeAlias = tuple[int, int]
 
 RESIZES = ("stretch", "letterbox", "letterbox-top-left", "letterbox-darknet")
+_ZERO = np.zeros((), np.float32)
 
 
 class Placement(NamedTuple):
@@ -47,9 +48,12 @@ def place(image_size: Size, input_size: Size, resize: str) -> Placement:
 
 def clip(points: Array, size: Size | None) -> None:
     """Move pairs of x and y into a picture, in place. One of unknown size has only its top and left edges."""
-    np.maximum(points, 0, out=points)
-    if size:
-        np.minimum(points, np.array(size[::-1] * (points.shape[-1] // 2), np.float32), out=points)
+    np.minimum(np.maximum(points, _ZERO, out=points), _far_edges(size, points.shape[-1]), out=points)
+
+
+@lru_cache(maxsize=256)
+def _far_edges(size: Size | None, count: int) -> Array:
+    return np.resize(np.array(size[::-1] if size else np.inf, np.float32), count)
 
 
 def oriented_corners(obb: Array) -> Array:

@@ -87,18 +87,39 @@ INLINE bool any_hope(global const input_t *p, int count, float hopeless) {
     return false;
 }
 
-// For LANES cells, the first of the planes with the largest value, or -1 if one is NaN or infinite.
-INLINE intv best_planes(global const input_t *p, int planes, int step) {
-    floatv top = -INFINITY;
-    intv best = 0, damaged = 0;
-#pragma unroll 8
-    for (int plane = 0; plane < planes; plane++) {
-        const floatv v = load_lanes(p + plane * step);
-        damaged |= !(v < INFINITY);
-        best = v > top ? plane : best;
-        top = MAX(v, top);
+#if LANES == 16 && INPUT_INTEGER
+#define JOIN(type, n) type##n
+#define VECTOR_OF(type) JOIN(type, 16)
+// The largest of `top` and eight planes, at LANES cells. A plane past the `last` repeats it.
+INLINE floatv top_of_eight(global const input_t *p, int step, int last, floatv top) {
+    VECTOR_OF(input_t) most = vload16(0, p);
+#pragma unroll
+    for (int k = 1; k < 8; k++) {
+        const VECTOR_OF(input_t) v = vload16(0, p + MIN(k, last) * step);
+        most = MAX(v, most);
     }
-    return damaged != 0 ? -1 : best;
+    return MAX(convert_float16(most), top);
+}
+#else
+// The same, or NaN if any is not finite.
+INLINE floatv top_of_eight(global const input_t *p, int step, int last, floatv top) {
+    floatv sum = 0.0f;
+#pragma unroll
+    for (int k = 0; k < 8; k++) {
+        const floatv v = load_lanes(p + MIN(k, last) * step);
+        top = MAX(v, top);
+        sum += v;
+    }
+    return top + sum * 0.0f;
+}
+#endif
+
+// For LANES cells, the first of the planes that holds `top`, or -1.
+INLINE intv planes_with(floatv top, global const input_t *p, int planes, int step) {
+    intv first = -1;
+#pragma unroll 8
+    for (int plane = planes - 1; plane >= 0; plane--) first = load_lanes(p + plane * step) == top ? plane : first;
+    return first;
 }
 
 // A work-item takes RUNS runs of LANES cells, of one anchor in one image.
@@ -121,20 +142,16 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
 
     // Where each field is a plane, eight at a time is as many streams as a CPU fetches ahead.
     const int runs = cell_step == 1 && (field_step > 1 || fields == 1) ? count / LANES : 0;
-    intv hopes[RUNS];
+    floatv tops[RUNS];
     for (int f = 0; f < fields; f += 8)
-        for (int run = 0; run < runs; run++) {
-            intv hope = f ? hopes[run] : 0;
-#pragma unroll
-            for (int k = 0; k < 8; k++)
-                hope |= !(load_lanes(gate + MIN(f + k, fields - 1) * field_step + run * LANES) <= hopeless);
-            hopes[run] = hope;
-        }
+        for (int run = 0; run < runs; run++)
+            tops[run] = top_of_eight(gate + f * field_step + run * LANES, field_step, fields - 1 - f, f ? tops[run] : -INFINITY);
     for (int run = 0; run < runs; run++) {
-        if (!any_lane(hopes[run])) continue;
+        const intv hopes = !(tops[run] <= hopeless);
+        if (!any_lane(hopes)) continue;
         int is_hopeful[LANES], best[LANES];
-        write_lanes(hopes[run], is_hopeful);
-        write_lanes(head->gate_picks < 0 ? -1 : best_planes(gate + run * LANES, fields, field_step), best);
+        write_lanes(hopes, is_hopeful);
+        write_lanes(head->gate_picks < 0 ? -1 : planes_with(tops[run], gate + run * LANES, fields, field_step), best);
         for (int lane = 0; lane < LANES; lane++) {
             at.cell = begin + run * LANES + lane;
             if (is_hopeful[lane]) examine(head, in, at, best[lane] < 0 ? -1 : head->gate_picks + best[lane], own);

@@ -10,6 +10,10 @@
 // Bin edges and overlaps must round alike on every device, so nothing fuses unless it asks to.
 #pragma OPENCL FP_CONTRACT OFF
 
+#if LANES > 1 && defined(__clang__)
+#include "inlined.cl"
+#endif
+
 #ifdef INPUT_HALF
 #define load(p, i) vload_half(i, p)
 #define load4(p) vload_half4(0, p)
@@ -32,7 +36,7 @@ typedef int16 intv;
 #define load_lanes load16
 #define read_lanes(p) vload16(0, p)
 #define write_lanes(v, p) vstore16(v, 0, p)
-bool any_lane(int16 mask) {
+static inline bool any_lane(int16 mask) {
     const int8 eight = mask.lo | mask.hi;
     const long2 two = as_long2(eight.lo | eight.hi);
     return (two.x | two.y) != 0;

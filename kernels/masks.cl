@@ -3,24 +3,26 @@
 // crops: [count, 5], rows of left, top, right, bottom and the crop's place in the output, in pixels.
 // rows, columns: for each of the picture's, the first of three cells that it blends, and their weights.
 
-// A work-item mixes one cell for one detection, if its crop reads that cell.
+// `teams` groups share one crop, and take in turn the rows of cells that it reads.
 // coefficients: [count, channels]. mixes: [count, height, width].
 kernel void mask_mix(global const input_t *prototypes, global const float *coefficients, global const int *crops,
-                     global const float *rows, global const float *columns, global float *mixes, int count,
-                     int channels, int height, int width, int start, int channel_step, int cell_step,
-                     float scale, float zero_point) {
-    const size_t at = get_global_id(0), mask = at / (height * width);
-    if (mask >= count) return;
-    const int cell = at % (height * width), row = cell / width, column = cell % width;
+                     global const float *rows, global const float *columns, global float *mixes, int channels,
+                     int height, int width, int start, int channel_step, int cell_step, float scale, float zero_point,
+                     int teams) {
+    const size_t mask = get_group_id(0) / teams;
     const int4 crop = vload4(0, crops + mask * 5);
     if (crop.s0 >= crop.s2 || crop.s1 >= crop.s3) return;
-    if (row < rows[crop.s1 * 4] || row > rows[(crop.s3 - 1) * 4] + 2) return;
-    if (column < columns[crop.s0 * 4] || column > columns[(crop.s2 - 1) * 4] + 2) return;
-    prototypes += start + cell * cell_step;
-    float sum = 0.0f;
-    for (int c = 0; c < channels; c++)
-        sum += coefficients[mask * channels + c] * ((load(prototypes, c * channel_step) - zero_point) * scale);
-    mixes[at] = sum;
+    const int top = rows[crop.s1 * 4], bottom = MIN((int)rows[(crop.s3 - 1) * 4] + 3, height);
+    const int left = columns[crop.s0 * 4], right = MIN((int)columns[(crop.s2 - 1) * 4] + 3, width);
+    for (int row = top + get_group_id(0) % teams; row < bottom; row += teams)
+        FOR_EACH(cell, row * width + left, row * width + right) {
+            float sum = 0.0f;
+            for (int c = 0; c < channels; c++) {
+                const float stored = load(prototypes, start + cell * cell_step + c * channel_step);
+                sum += coefficients[mask * channels + c] * ((stored - zero_point) * scale);
+            }
+            mixes[mask * height * width + cell] = sum;
+        }
 }
 
 INLINE float blend(global const float *row, int width, float4 taps) {

@@ -15,36 +15,43 @@ typedef float Wide;
 #define write_wide(v, p) (*(p) = (v))
 #endif
 
+// A work-item takes a few places in a row at once, `steps` apart. One past the row's end moves back inside it.
+#define PLACES (LANES > 1 ? 3 : 4)
+#define FOR_PLACES(k) _Pragma("unroll") for (int k = 0; k < PLACES; k++)
+#define COLUMN(steps, width) MIN((step + k * (steps)) * WIDE, (width) - WIDE)
+#define IS_NEW(steps, width) ((step + k * (steps)) * WIDE < (width))
+
 // A group takes `band` rows of the output, counted on through the planes. It finds the maxima down their windows, and
 // then across them. tile: [band, pitch], each row a padded row of the input.
-// Where WIDE is 8, neither width is below that, and stride_x is 1 or 2. A row's last step overlaps the one before.
+// Where WIDE is 8, neither width is below that, and stride_x is 1 or 2.
 kernel void max_pool_bands(global const input_t *x, global float *y, local float *tile, int planes, int height,
                            int width, int out_height, int out_width, int kernel_height, int kernel_width,
                            int stride_y, int stride_x, int pad_top, int pad_left, int band, int pitch) {
     const int first = get_group_id(0) * band, rows = MIN(band, planes * out_height - first);
     FOR_EACH(i, 0, rows * pitch) tile[i] = -INFINITY;
     sync_group();
-    FOR_EACH_2D(row, rows, step, ceil_div(width, WIDE)) {
+    const int steps = ceil_div(width, WIDE * PLACES), out_steps = ceil_div(out_width, WIDE * PLACES);
+    Wide best[PLACES];
+    FOR_EACH_2D(row, rows, step, steps) {
         const int plane = (first + row) / out_height, top = (first + row - plane * out_height) * stride_y - pad_top;
-        const int column = MIN(step * WIDE, width - WIDE), stop = MIN(top + kernel_height, height);
-        global const input_t *cells = x + plane * height * width + column;
-        Wide best = -INFINITY;
-        for (int at = MAX(top, 0); at < stop; at++) {
-            const Wide v = load_wide(cells + at * width);
-            best = MAX(v, best);
+        FOR_PLACES(k) best[k] = -INFINITY;
+#pragma unroll 1
+        for (int at = MAX(top, 0); at < MIN(top + kernel_height, height); at++) FOR_PLACES(k) {
+            const Wide v = load_wide(x + (plane * height + at) * width + COLUMN(steps, width));
+            best[k] = MAX(v, best[k]);
         }
-        write_wide(best, tile + row * pitch + pad_left + column);
+        FOR_PLACES(k) if (IS_NEW(steps, width)) write_wide(best[k], tile + row * pitch + pad_left + COLUMN(steps, width));
     }
     sync_group();
-    FOR_EACH_2D(row, rows, step, ceil_div(out_width, WIDE)) {
-        const int column = MIN(step * WIDE, out_width - WIDE);
-        local const float *cells = tile + row * pitch + column * stride_x;
-        Wide best = read_wide(cells, stride_x);
-        for (int at = 1; at < kernel_width; at++) {
-            const Wide v = read_wide(cells + at, stride_x);
-            best = MAX(v, best);
+    FOR_EACH_2D(row, rows, step, out_steps) {
+        FOR_PLACES(k) best[k] = -INFINITY;
+#pragma unroll 1
+        for (int at = 0; at < kernel_width; at++) FOR_PLACES(k) {
+            const Wide v = read_wide(tile + row * pitch + at + COLUMN(out_steps, out_width) * stride_x, stride_x);
+            best[k] = MAX(v, best[k]);
         }
-        write_wide(best, y + (first + row) * out_width + column);
+        FOR_PLACES(k)
+            if (IS_NEW(out_steps, out_width)) write_wide(best[k], y + (first + row) * out_width + COLUMN(out_steps, out_width));
     }
 }
 

@@ -7,8 +7,9 @@
 // survivors, and appends the best of them to those of the other images.
 // pile: [images, capacity]. keys: [2, images, capacity]. shelves: [7, images, capacity].
 // states: [images, capacity], what `thin.cl` has settled, or null.
-kernel void nms(global const Rule *given, global Candidate *pile, global Tally *tallies, global Key *keys,
-                global float *shelves, global const uchar *states, int images, int capacity) {
+// It also clears the tallies of the next call, which saves that a command.
+kernel void nms(global const Rule *given, global Candidate *pile, global Tally *tallies,
+                global Tally *next_tallies, global Key *keys, global float *shelves, global const uchar *states, int images, int capacity) {
     const Rule rule = fixed_rule(given);
     const size_t start = get_group_id(0) * capacity, plane = (size_t)images * capacity;
     global Tally *tally = tallies + get_group_id(0);
@@ -49,6 +50,9 @@ kernel void nms(global const Rule *given, global Candidate *pile, global Tally *
     const int count = MIN(tally->kept, rule.limit);
     sort_keys(all.survivors, keys, tally->kept);
     if (ITEM == 0) {
+        const Tally clear = {0};
+        next_tallies[get_group_id(0)] = clear;
+        if (get_group_id(0) == 0) next_tallies[images] = clear;
         tally->kept = count;
         tally->start = atomic_add(&tallies[images].kept, count);
     }

@@ -33,7 +33,7 @@ def _option(panel: str, text: str, *names: str, metavar: str | None = None) -> A
     return option(text, *names, metavar=metavar, panel=panel, show_default=False)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Classes:
     labels: Annotated[
         str | None, option(f"A file of class names, one a line, or one of {', '.join(BUILT_IN)}.", metavar="FILE")
@@ -44,7 +44,7 @@ class Classes:
     ] = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Storage:
     values: Annotated[str | None, choice("How far they are activated", VALUES, "--values", panel=_READING)] = None
     layout: Annotated[str | None, choice("Channels first or last", LAYOUTS, "--layout", panel=_READING)] = None
@@ -56,7 +56,7 @@ class Storage:
     ] = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Anchors:
     anchors: Annotated[str | None, _option("Anchors", "Widths and heights.", metavar="10,13,16,30")] = None
     anchor_units: Annotated[
@@ -73,7 +73,7 @@ class Anchors:
         self.scale_xy = self.scale_xy and [value for each in self.scale_xy for value in each.split(",")]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Families:
     decoded: Annotated[bool | None, _option(_READING, "Rows hold boxes, not offsets.", "--decoded/--raw")] = None
     box_form: Annotated[str | None, choice("A row's box", BOX_FORMS, "--box-form", panel=_READING)] = None

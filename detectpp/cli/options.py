@@ -54,7 +54,7 @@ def given(group: Any) -> dict[str, Any]:
     return {key: value for key, value in vars(group).items() if value is not None}
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Running:
     device: Annotated[
         str | None,
@@ -82,7 +82,7 @@ def _filter(text: str, *names: str, metavar: str | None = None) -> Any:
     return option(text, *names, metavar=metavar, panel="Filtering", show_default=False)
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Filtering:
     score_threshold: Annotated[float | None, _filter("Keep scores above this.", "--score", metavar="0.25")] = None
     iou_threshold: Annotated[float | None, _filter("Suppress overlaps above this.", "--iou", metavar="0.45")] = None
@@ -96,7 +96,7 @@ class Filtering:
     clip: Annotated[bool | None, _filter("Clip upright boxes to the picture, after NMS.", "--clip/--no-clip")] = None
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Space:
     """How the picture became the network's input."""
 
@@ -114,7 +114,7 @@ class Space:
         }
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Headerless:
     shape: Annotated[
         list[str] | None,

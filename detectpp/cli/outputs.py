@@ -46,7 +46,7 @@ _FOLDER = ("png", "jpg", "yolo")
 Write = Callable[[Sequence[Record]], None]
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Outputs:
     output: Annotated[
         list[str] | None,

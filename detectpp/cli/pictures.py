@@ -14,7 +14,7 @@ from detectpp.io.records import Record
 _PANEL = "The picture"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Pictures:
     image: Annotated[
         list[str] | None,

@@ -13,7 +13,7 @@ from detectpp.io.tensors import list_files, read_arrays
 from detectpp.timing import timed
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Window:
     mode: Annotated[str, choice("What to take of a window", ("max", "avg"), "--mode")] = "max"
     kernel: Annotated[str | None, option("The window's size.", metavar="WxH")] = None

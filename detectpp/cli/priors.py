@@ -19,7 +19,7 @@ InputSize = Annotated[str | None, option("The size of the network's input.", met
 _PANEL = "One layer"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Layer:
     feature_size: Annotated[str | None, option("The size of its map.", metavar="WxH", panel=_PANEL)] = None
     min_sizes: Annotated[str | None, option("Sides of squares, in pixels.", metavar="30,60", panel=_PANEL)] = None

@@ -30,7 +30,7 @@ _LARGEST_FRACTION = 4
 _PANEL = "For some modes"
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class ForMode:
     output_dim: Annotated[
         int | None, option("ps: the output's depth, to check the channels.", metavar="N", panel=_PANEL)
@@ -159,7 +159,7 @@ def _from_records(
     return np.vstack(rows), 1 / strides.pop()
 
 
-@dataclass
+@dataclass(eq=False, repr=False)
 class Proposing:
     image_scale: Annotated[str, option("Input over photo, which scales --min-size.", metavar="WxH")] = "1"
     base_size: Annotated[str, option("The side of the anchor that the others vary.", metavar="PIXELS")] = "16"

@@ -1,6 +1,7 @@
 """Work whose output shapes are known beforehand: an operator's checked parameters, and its sizes.
 
 The operators make plans, and both devices follow them. Fields are named as the kernels' arguments.
+Plans do without comparison and repr, whose making would slow every start.
 """
 
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ Sizes: TypeAlias = tuple[tuple[float, float], ...]
 """`(width, height)` pairs."""
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Region:
     batch: int
     num_anchors: int
@@ -23,14 +24,14 @@ class Region:
     channels_last: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class YoloDecode:
     region: Region
     anchors: Sizes  # in fractions of the input
     scale_xy: float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PriorBox:
     height: int
     width: int
@@ -45,7 +46,7 @@ class PriorBox:
     normalize: bool
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PriorGrid:
     height: int
     width: int
@@ -55,7 +56,7 @@ class PriorGrid:
     offset: float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Pool:
     batch: int
     channels: int
@@ -84,7 +85,7 @@ class BinRule(IntEnum):
     FAST_RCNN = 2
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RoiPool:
     batch: int
     num_rois: int
@@ -96,29 +97,29 @@ class RoiPool:
     scale: float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PsRoiAverage(RoiPool):
     rule: BinRule
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class PsRoiBilinear(RoiPool):
     bins_y: int
     bins_x: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RoiMax(RoiPool):
     pass
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class RoiAlign(RoiPool):
     aligned: bool
     sampling_ratio: int
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Masks:
     """Mix one image's prototypes for each detection, and resample the mix inside its box; see `masks.cl`."""
 

@@ -54,7 +54,7 @@ class Values(IntEnum):
     ACTIVATED = 2
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Head:
     """A grid of cells with a row for each anchor. A plain list of rows is a grid one cell high."""
 
@@ -81,7 +81,7 @@ class Head:
         return self.height * self.width * len(self.anchors)
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Extras:
     """How to read the fields that follow a row's scores."""
 
@@ -93,10 +93,7 @@ class Extras:
     squashed: bool = False  # a grid's keypoints and angles follow YOLOv8's rule, not YOLO26's
 
 
-NO_EXTRAS = Extras()
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False, repr=False)
 class Search:
     """A detector's frame. Priors, if a head needs them, are one more tensor, `(2, P, 4)`, after the others."""
 
@@ -105,11 +102,11 @@ class Search:
     quant: tuple[Quant, ...]  # for each tensor
     score_threshold: float
     multi_label: bool
-    background: int = -1
-    extras: Extras = NO_EXTRAS
+    background: int  # or -1
+    extras: Extras
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class DetectionOutput:
     batch: int
     num_priors: int
@@ -122,7 +119,7 @@ class DetectionOutput:
     score_threshold: float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Proposal:
     batch: int
     height: int
@@ -139,7 +136,7 @@ class Proposal:
     min_width: float
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Listing:
     """One image's boxes, scores, classes and angles, as plain arrays. The last two may be None."""
 

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import secrets
 import shutil
 import stat
 import sys
@@ -45,11 +44,21 @@ def open_input(path: str) -> Iterator[io.BufferedReader]:
     with about(name_of(path)):
         if path != STANDARD:
             with Path(path).open("rb") as file:
-                yield file
+                yield _widened(file)
         elif sys.stdin.isatty():
             raise InputError("is a terminal; pipe data in, or name a file")
         else:
-            yield cast(io.BufferedReader, sys.stdin.buffer)
+            yield _widened(cast(io.BufferedReader, sys.stdin.buffer))
+
+
+def _widened(file: io.BufferedReader) -> io.BufferedReader:
+    """A pipe holds 64 KiB, so a frame would take dozens of turns with its writer."""
+    if sys.platform == "linux":
+        import fcntl
+
+        with suppress(OSError):  # it is no pipe
+            fcntl.fcntl(file, fcntl.F_SETPIPE_SZ, 2**20)
+    return file
 
 
 def is_stream(path: str) -> bool:
@@ -103,7 +112,7 @@ class Output:
             elif self._target.exists() and not os.access(self._target, os.W_OK):
                 raise InputError("is read-only; choose another name")
             else:
-                self._draft = self._target.with_name(f".detectpp-{secrets.token_hex(6)}")
+                self._draft = self._target.with_name(f".detectpp-{os.urandom(6).hex()}")
                 self.file = self._draft.open("xb")
 
     def write(self, *parts: bytes | memoryview, is_frame: bool = True) -> None:

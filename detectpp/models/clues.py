@@ -1,6 +1,7 @@
 """What a frame's values tell of their own meaning. A few damaged values never sway an answer."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -29,7 +30,8 @@ class Clues:
             values = np.zeros((head.rows, count), np.float32)
             for image in self._images if head.rows else ():
                 values = Rows(head, self.tensors, self.quant, image).read(view, count)
-                values[~np.isfinite(values)] = 0
+                if not np.isfinite(values).all():
+                    values[~np.isfinite(values)] = 0
                 if values.any():
                     break
             self._read[view, count] = values
@@ -57,18 +59,24 @@ class Clues:
             margin = self.quant[view.tensor].scale * 1.01 if self.tensors[view.tensor].dtype.kind != "f" else 1e-3
             values = self.fields(head, view, count)
             strays += int(np.count_nonzero((values < -margin) | (values > (1 + margin if or_above else np.inf))))
-            total += int(np.count_nonzero(values))
+            total += int(np.count_nonzero(values != 0))
         self.blank |= not total
         return strays * 100 > total
 
     def reach(self, values: Array) -> float:
         """How large some coordinates get."""
         telling = self._telling(values)
-        return float(np.quantile(np.abs(telling), 0.9)) if telling.size else 0.0
+        return float(quantile(np.abs(telling), 0.9)) if telling.size else 0.0
 
     def often_negative(self, values: Array) -> bool:
         telling = self._telling(values)
         return bool(np.count_nonzero(telling < 0) * 10 > telling.size)
+
+
+def quantile(values: Array, fraction: float = 0.5) -> Any:
+    """Along the first axis, without interpolation. NumPy's own spends a tenth of a short run on an import."""
+    at = round(fraction * (len(values) - 1))
+    return np.partition(values, at, axis=0)[at]
 
 
 def are_whole(values: Array, slack: float) -> bool:
@@ -89,18 +97,19 @@ def sweep_down(boxes: Array) -> bool:
 
 def are_products(objectness: Array, scores: Array) -> bool:
     """Whether class scores were already multiplied by the objectness, and so never exceed it."""
-    return len(np.unique(objectness)) > _MANY and bool((scores <= objectness).all())
+    return len(set(objectness.flat)) > _MANY and bool((scores <= objectness).all())
 
 
 def is_doubled(scores: Array) -> bool:
     """Whether a sigmoid was applied to probabilities."""
-    scores = scores[scores != 0]  # which is what became of NaN
-    return scores.size > _MANY and bool(scores.min() > 0.495 and scores.max() < 0.736)
+    if scores.max() > 0.736 or ((scores != 0) & (scores < 0.495)).any():  # 0 is what became of NaN
+        return False
+    return bool(np.count_nonzero(scores) > _MANY)
 
 
 def is_collapsed(scores: Array, boxes: Array) -> bool:
     """Whether the scores take a level or two, while the boxes vary as a real network's do."""
-    return bool(np.count_nonzero(boxes[:, 0]) > _MANY and _levels(scores) <= 2 and len(np.unique(boxes[:, 0])) > 30)
+    return bool(np.count_nonzero(boxes[:, 0]) > _MANY and _levels(scores) <= 2 and len(set(boxes[:, 0].tolist())) > 30)
 
 
 def _levels(values: Array) -> int:
@@ -111,7 +120,7 @@ def _levels(values: Array) -> int:
 
 def are_idle_scores(values: Array) -> bool:
     """Whether these fields are nearly always off, as the scores of classes are."""
-    usual = np.median(values[:: max(len(values) // 500, 1)], axis=0).max()
+    usual = quantile(values[:: max(len(values) // 500, 1)]).max()
     return bool(usual < -4 or (values.min() > -0.03 and values.max() < 1.03 and usual < 0.005))
 
 
@@ -123,17 +132,18 @@ def is_objectness(fields: Array) -> bool | None:
     first, best = fields[:, 0], fields[:, 1:].max(1)
     if not fields.any() or fields.min() < -0.1 or is_doubled(fields):
         return None
-    if np.median(best) > 0.02 and np.median(best) > 5 * np.median(first) and len(fields) > _MANY:
+    if quantile(best) > 0.02 and quantile(best) > 5 * quantile(first) and len(fields) > _MANY:
         return True
     is_on = first > 0.25
-    return None if np.median(best) > 0.02 or (is_on.any() and np.mean(best[is_on] > 0.25) > 0.8) else False
+    return None if quantile(best) > 0.02 or (is_on.any() and np.mean(best[is_on] > 0.25) > 0.8) else False
 
 
 def size_behind(centres: Array, sizes: Sequence[Size], stride: int, normalized: bool) -> Size | None:
     """The one of `sizes` whose finest grid the first decoded boxes follow, if they clearly follow one."""
     misses = []
     for height, width in sizes:
-        cells = np.indices((height // stride, width // stride))[::-1].reshape(2, -1).T
-        found = centres[: len(cells)] * ((width, height) if normalized else 1)
-        misses.append(np.median(np.abs(found - (cells + 0.5) * stride).max(1)) / min(height, width))
+        sample = np.arange(0, count := height * width // stride**2, count // 500 | 1)
+        cells = np.column_stack(divmod(sample, width // stride)[::-1])
+        found = centres[sample] * ((width, height) if normalized else 1)
+        misses.append(quantile(np.abs(found - (cells + 0.5) * stride).max(1)) / min(height, width))
     return sizes[int(np.argmin(misses))] if misses and min(misses) < 0.08 else None

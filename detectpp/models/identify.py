@@ -213,7 +213,11 @@ def _box_tests(reading: Reading, boxes: Array) -> Iterator[_Test]:
     elif head.coding == Coding.CENTRE:
         yield (np.mean(used < 0, axis=0) < 0.1).all(), "the boxes are positive", "many boxes would be negative"
         if not model.normalized and "normalized" not in model.given and len(used) > 100:
-            yield np.median(used[:, :2]) > 8, "they spread over an input", "the boxes would all lie in one corner"
+            yield (
+                clues.quantile(used[:, :2].ravel()) > 8,
+                "they spread over an input",
+                "the boxes would all lie in one corner",
+            )
         yield not clues.are_corners(boxes, 20), "the boxes are centres and sizes", "the boxes look like corners"
     elif head.coding == Coding.DISTANCES and head.bins == 1:
         yield np.mean(used < 0) < 0.1, "the distances are positive", "many distances would be negative"
@@ -222,7 +226,7 @@ def _box_tests(reading: Reading, boxes: Array) -> Iterator[_Test]:
         yield not are_scores, "64 channels vary as DFL bins do", "the DFL bins would look like class scores"
     elif model.family == "yolox":
         yield (
-            np.median(np.abs(used[:, :2])) < 1.5,
+            clues.quantile(np.abs(used[:, :2]).ravel()) < 1.5,
             "the centres are near their cells",
             "the centres would leave their cells",
         )

@@ -216,7 +216,7 @@ def _names(model: Model, form: Form, seen: Clues) -> tuple[str, ...]:
     names, classes, head = model.labels.names, form.classes, form.heads[0]
     if head.class_ids:
         ids = seen.fields(head, head.class_ids, 1)
-        classes = model.classes or max(len(names), round(float(np.quantile(ids, 0.99))) + 1 if ids.size else 0)
+        classes = model.classes or max(len(names), round(float(clues.quantile(ids[:, 0], 0.99))) + 1 if ids.size else 0)
     if model.family == "ssd" and len(names) == classes - 1 and model.background >= 0:
         names = (*names[: model.background], "background", *names[model.background :])
     if len(names) == classes:

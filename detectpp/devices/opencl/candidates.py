@@ -82,7 +82,7 @@ def _gate(search: Search, head: Head) -> tuple[View, int, float]:
         view = head.scores.skip(search.background == 0)
         count = head.num_classes - (search.background in (0, head.num_classes - 1))
     scale, zero_point = search.quant[view.tensor]
-    return view, count, float(np.clip(_hopeless(search, head.logits, False) / scale + zero_point, -3e38, 3e38))
+    return view, count, min(max(_hopeless(search, head.logits, False) / scale + zero_point, -3e38), 3e38)
 
 
 def _first_pick(search: Search, head: Head, gate: View, fields: int) -> int:

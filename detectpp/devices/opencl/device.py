@@ -24,12 +24,14 @@ _LAUNCHERS: dict[type, Callable[..., None]] = {
     search.Proposal: candidates.proposal,
     search.Listing: candidates.listing,
 }
+_LEAST_CAPACITY = 1024
 
 
 class OpenCL:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = runtime.name
+        self._pile: nms.Pile | None = None
         self._last_found = self._last_kept = 0  # the next call will be much like the last
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -44,16 +46,23 @@ class OpenCL:
         runtime = self.runtime
         with runtime:
             buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]
-            capacity = max(min(self._last_found * 3 // 2, 2**22 // source.batch), 1024)
-            if isinstance(source, search.Listing):
-                capacity = source.count
+            capacity = (
+                source.count if isinstance(source, search.Listing) else min(self._last_found, 2**21 // source.batch)
+            )
             while True:  # twice at most: an overflow says how much room is needed
-                pile = nms.Pile(runtime, source.batch, capacity)
+                pile = self._take_pile(source.batch, capacity)
                 _LAUNCHERS[type(source)](runtime, source, pile, *buffers)
                 found, capacity = nms.suppress(runtime, rule, pile, self._last_kept * 5 // 4 + 64)
                 if capacity <= pile.capacity:
                     break
-            self._last_found, self._last_kept = capacity, len(found.candidates)
+            self._pile, self._last_found, self._last_kept = pile, capacity, len(found.candidates)
             if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
                 return found._replace(extras=candidates.gather(runtime, source, pile, buffers, len(found.candidates)))
             return found
+
+    def _take_pile(self, images: int, needed: int) -> nms.Pile:
+        """The last call's pile, if it is large enough and not far larger."""
+        pile, self._pile = self._pile, None
+        if pile and pile.images == images and needed <= pile.capacity <= max(3 * needed, _LEAST_CAPACITY):
+            return pile.emptied()
+        return nms.Pile(self.runtime, images, max(needed * 3 // 2, _LEAST_CAPACITY))

@@ -13,5 +13,5 @@ def masks(runtime: Runtime, plan: Masks, *buffers: Buffer) -> None:
     cells = plan.count * plan.height * plan.width
     arguments = vars(plan) | dict(zip(names, buffers, strict=True))
     arguments |= {"mixes": runtime.empty(cells, np.float32), "teams": _TEAMS}
-    runtime.launch("masks", "mask_mix", arguments, items=cells)
+    runtime.launch("masks", "mask_mix", arguments, groups=plan.count * _TEAMS)
     runtime.launch("masks", "mask_cut", arguments, groups=plan.count * _TEAMS)

@@ -1,7 +1,8 @@
 """Launches `nms.cl`, and before it on a GPU `thin.cl`."""
 
 from functools import lru_cache
-from typing import Any
+from struct import Struct
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,16 +11,24 @@ from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.devices.search import CANDIDATE, NO_LIMIT, Method, Suppression, Survivors
 
 _KEY, _FLOAT, _INT, _BYTE = map(np.dtype, ("V16", "f4", "i4", "u1"))
+_TALLY = Struct("4i16x")  # found, dropped, kept, start
 _THINNING_ROUNDS = 5
 
 
 class Pile:
-    """Room for each image's candidates, and for the tallies with the survivors after them; see `pile.cl`."""
+    """Room for each image's candidates, for sorting them, and for the tallies and survivors; see `pile.cl`."""
 
     def __init__(self, runtime: Runtime, images: int, capacity: int) -> None:
-        self.images, self.capacity = images, capacity
-        self.pile = runtime.empty(images * capacity, CANDIDATE)
-        self.tallies = runtime.empty(images + 1 + images * capacity, CANDIDATE, zeroed=images + 1)
+        self.images, self.capacity, slots = images, capacity, images * capacity
+        self.pile = runtime.empty(slots, CANDIDATE)
+        self.keys, self.shelves = runtime.empty(2 * slots, _KEY), runtime.empty(7 * slots, _FLOAT)
+        self.tallies = runtime.empty(images + 1 + slots, CANDIDATE, zeroed=images + 1)
+        self.next_tallies = runtime.empty(images + 1 + slots, CANDIDATE)
+
+    def emptied(self) -> Self:
+        """The pile, ready for another call once `suppress` has run."""
+        self.tallies, self.next_tallies = self.next_tallies, self.tallies
+        return self
 
 
 def suppress(runtime: Runtime, rule: Suppression, pile: Pile, likely_kept: int) -> tuple[Survivors, int]:
@@ -29,16 +38,15 @@ def suppress(runtime: Runtime, rule: Suppression, pile: Pile, likely_kept: int) 
     is_plain = rule.method <= Method.DIOU and not rule.oriented and rule.depth == NO_LIMIT
     if is_plain and 1 < runtime.tuning.group < pile.capacity // 8:
         _thin(runtime, arguments, macros, slots)
-    arguments["keys"], arguments["shelves"] = runtime.empty(2 * slots, _KEY), runtime.empty(7 * slots, _FLOAT)
     runtime.launch("nms", "nms", arguments, groups=pile.images, macros=macros)
 
     first = pile.images + 1
     fetched = runtime.read(pile.tallies, first + min(likely_kept, slots))
-    found, dropped, kept, starts = fetched[:first].view(_INT).reshape(first, -1).T[:4].tolist()
-    if len(fetched) < first + kept[-1]:
-        fetched = runtime.read(pile.tallies, first + kept[-1])
-    parts = [slice(start, start + count) for start, count in zip(starts[:-1], kept, strict=False)]
-    return Survivors(fetched[first : first + kept[-1]], parts, sum(dropped)), max(found)
+    *tallies, (_, _, total, _) = _TALLY.iter_unpack(fetched[:first].tobytes())
+    if len(fetched) < first + total:
+        fetched = runtime.read(pile.tallies, first + total)
+    parts = [slice(start, start + kept) for _, _, kept, start in tallies]
+    return Survivors(fetched[first : first + total], parts, sum([tally[1] for tally in tallies])), max(tallies)[0]
 
 
 @lru_cache(maxsize=64)

@@ -38,13 +38,9 @@ CPU_TUNING = Tuning(group=1, lanes=16, runs=64, span=8192)
 GPU_TUNING = Tuning(group=256, lanes=1, runs=1, span=2048)
 
 
-_INPUT_MACROS = {
-    "f": " -Dinput_t=float",
-    "e": " -Dinput_t=half -DINPUT_HALF",
-    "b": " -Dinput_t=char",
-    "B": " -Dinput_t=uchar",
-    "h": " -Dinput_t=short",
-    "H": " -Dinput_t=ushort",
+_INPUT_MACROS = {"f": " -Dinput_t=float", "e": " -Dinput_t=half -DINPUT_HALF"} | {
+    code: f" -Dinput_t={name} -DINPUT_INTEGER=1"
+    for code, name in zip("bBhH", ("char", "uchar", "short", "ushort"), strict=True)
 }
 
 
@@ -101,7 +97,7 @@ class Runtime:
             raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
 
     def empty(self, count: int, dtype: Any, zeroed: int = 0) -> Buffer:
-        """Scratch memory, which lasts until the operation ends. Its first `zeroed` values are 0."""
+        """Device memory, which lasts at least until the operation ends. Its first `zeroed` values are 0."""
         dtype = np.dtype(dtype)
         memory = self._pool.allocate((count or 1) * dtype.itemsize)
         if zeroed:
