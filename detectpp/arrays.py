@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -22,10 +23,13 @@ _FLOATS, _QUANTISED, _INT = (tuple(map(np.dtype, codes)) for codes in ("fe", "hH
 
 
 def on_device(array: object) -> bool:
-    if type(array) is np.ndarray:
-        return False
+    return _is_device_type(type(array))  # type: ignore[arg-type]
+
+
+@cache
+def _is_device_type(kind: type) -> bool:
     module = sys.modules.get("pyopencl.array")  # nobody holds such an array without importing it
-    return module is not None and isinstance(array, module.Array)
+    return module is not None and issubclass(kind, module.Array)
 
 
 def to_host(array: Tensor) -> Array:
@@ -33,9 +37,9 @@ def to_host(array: Tensor) -> Array:
     return host
 
 
-def check_size(name: str, shape: Shape) -> None:
-    if math.prod(shape) > MAX_ELEMENTS:
-        raise InputError(f"{name} of shape {shape} is past the limit of {MAX_ELEMENTS:,} values; split the work")
+def check_size(name: str, shape: Shape, most: int = MAX_ELEMENTS) -> None:
+    if math.prod(shape) > most:
+        raise InputError(f"{name} of shape {shape} is past the limit of {most:,} values; split the work")
 
 
 def _as_array(name: str, value: object) -> Array:

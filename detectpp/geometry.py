@@ -10,6 +10,8 @@ from detectpp.arrays import Array
 Size: TypeAlias = tuple[int, int]
 
 RESIZES = ("stretch", "letterbox", "letterbox-top-left", "letterbox-darknet")
+MAX_PIXELS = 178_956_970
+"""Of a picture or a mask. It is Pillow's own limit."""
 _ZERO = np.zeros((), np.float32)
 
 

@@ -9,6 +9,7 @@ from detectpp import devices, geometry
 from detectpp.arrays import Array, Tensor, check_size
 from detectpp.detections import Detections
 from detectpp.devices.plans import Masks
+from detectpp.errors import InputError
 from detectpp.models.reading import Reading
 
 
@@ -23,6 +24,8 @@ def assemble(
     """`(N, height, width)` bool. A pixel belongs to a box when `x1 <= x < x2` and `y1 <= y < y2`."""
     block, canvas = reading.form.prototypes, found.canvas
     assert block and canvas and found.input_size and found.resize
+    if canvas[0] * canvas[1] > geometry.MAX_PIXELS:
+        raise InputError(f"masks of {geometry.size_text(canvas)} are past the limit of {geometry.MAX_PIXELS:,} pixels")
     masks = np.zeros((len(found), *canvas), bool)
     corners = np.ceil(found.xyxy).clip(0, canvas[::-1] * 2).astype(np.int64)
     corners[:, 2:] = np.maximum(corners[:, 2:], corners[:, :2])
@@ -36,14 +39,13 @@ def assemble(
         len(found),
         block.fields,
         *block.grid,
-        image * view.image_step,
         view.field_step,
         view.cell_step,
         *reading.search.quant[view.tensor],
     )
     taps = _taps(canvas, found.input_size, found.resize, block.grid)
-    pixels = np.empty(areas.sum(), np.uint8)
-    devices.select(device, tensors).run(plan, [tensors[view.tensor], coefficients, crops, *taps], [pixels])
+    prototypes, pixels = tensors[view.tensor].reshape(block.batch, -1)[image], np.empty(areas.sum(), np.uint8)
+    devices.select(device, tensors).run(plan, [prototypes, coefficients, crops, *taps], [pixels])
     for mask, (left, top, right, bottom, start), area in zip(masks, crops.tolist(), areas, strict=True):
         mask[top:bottom, left:right] = pixels[start : start + area].reshape(bottom - top, right - left)
     return masks

@@ -50,11 +50,17 @@ def _maps(scale: float) -> Callable[[], list[Array]]:
 
 
 def _listed() -> list[Array]:
-    return [_boxes(700), np.abs(_noise(700))]
+    return [_boxes(300), np.abs(_noise(300))]
+
+
+def _scattered(count: int) -> list[Array]:
+    corners = _noise(count, 2) * 2
+    return [np.hstack([corners, corners + 1]), _noise(count)]
 
 
 CHECKS: dict[str, Check] = {
     "region": _operator(ops.region, lambda: [_noise(2, 24, 9, 11)], classes=3, num=3, softmax=False),
+    "region, even": _operator(ops.region, lambda: [_noise(1, 8, 6, 10)], classes=3, num=1, softmax=False),
     "region, float16": _operator(ops.region, lambda: [_noise(2, 9, 11, 24).astype("f2")], classes=3, num=3),
     "yolo_decode": _operator(
         ops.yolo_decode, lambda: [_noise(1, 8, 5, 7)], classes=3, num=1, anchors=[1, 2], anchor_units="cells"
@@ -62,6 +68,7 @@ CHECKS: dict[str, Check] = {
     "priorbox": _operator(ops.priorbox, list, feature_size=(5, 7), input_size=90, min_sizes=20, aspect_ratios=2),
     "priorgrid": _operator(ops.priorgrid, lambda: [_boxes(3)], feature_size=(5, 7), stride=8),
     "pool": _operator(ops.pool, lambda: [_noise(2, 3, 21, 43)], kernel=3, stride=2, pads=1),
+    "pool, wide": _operator(ops.pool, lambda: [_noise(2, 3, 9, 21)], kernel=5, stride=1, pads=2),
     "pool, indices": _operator(ops.pool, lambda: [_noise(2, 3, 21, 23)], kernel=3, return_indices=True),
     "pool, global max": _operator(ops.pool, lambda: [_noise(2, 3, 31, 33)], global_pool=True, return_indices=True),
     "pool, global average": _operator(ops.pool, lambda: [_noise(2, 3, 31, 33)], global_pool=True, mode="avg"),
@@ -70,6 +77,7 @@ CHECKS: dict[str, Check] = {
     "roi_max": _operator(ops.roi_max, _maps(12), output_size=3),
     "roi_align": _operator(ops.roi_align, _maps(12), output_size=3),
     "nms": _operator(ops.nms, _listed),
+    "nms, many": _operator(ops.nms, lambda: _scattered(1500)),
     "nms, soft": _operator(ops.nms, _listed, method="gaussian", max_output=40),
     "detection_output": _operator(
         ops.detection_output, lambda: [_noise(2, 60, 4), _noise(2, 60, 3), _boxes(60), np.full((60, 4), 0.1)]

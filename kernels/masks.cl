@@ -7,7 +7,7 @@
 // coefficients: [count, channels]. mixes: [count, height, width].
 kernel void mask_mix(global const input_t *prototypes, global const float *coefficients, global const int *crops,
                      global const float *rows, global const float *columns, global float *mixes, int channels,
-                     int height, int width, int start, int channel_step, int cell_step, float scale, float zero_point,
+                     int height, int width, int channel_step, int cell_step, float scale, float zero_point,
                      int teams) {
     const size_t mask = get_group_id(0) / teams;
     const int4 crop = vload4(0, crops + mask * 5);
@@ -18,7 +18,7 @@ kernel void mask_mix(global const input_t *prototypes, global const float *coeff
         FOR_EACH(cell, row * width + left, row * width + right) {
             float sum = 0.0f;
             for (int c = 0; c < channels; c++) {
-                const float stored = load(prototypes, start + cell * cell_step + c * channel_step);
+                const float stored = load(prototypes, cell * cell_step + c * channel_step);
                 sum += coefficients[mask * channels + c] * ((stored - zero_point) * scale);
             }
             mixes[mask * height * width + cell] = sum;

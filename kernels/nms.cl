@@ -6,14 +6,15 @@
 // A group takes one image: it sorts the candidates into runs of rivals (a class, or all), suppresses in each, ranks the
 // survivors, and appends the best of them to those of the other images.
 // pile: [images, capacity]. keys: [2, images, capacity]. shelves: [7, images, capacity].
-// states: [images, capacity], what `thin.cl` has settled, or null.
+// lists: those of `thin.cl` after its `rounds`, or null.
 // It also clears the tallies of the next call, which saves that a command.
 kernel void nms(global const Rule *given, global Candidate *pile, global Tally *tallies,
-                global Tally *next_tallies, global Key *keys, global float *shelves, global const uchar *states, int images, int capacity) {
+                global Tally *next_tallies, global Key *keys, global float *shelves, global const int *lists, int images, int capacity, int rounds) {
     const Rule rule = fixed_rule(given);
     const size_t start = get_group_id(0) * capacity, plane = (size_t)images * capacity;
     global Tally *tally = tallies + get_group_id(0);
     Run all = {pile + start, tally, keys + start, keys + plane + start, pile_size(tally, capacity)};
+    global const int *states = lists ? lists + (1 + rounds) * plane : 0;
     keys += start;
 
     FOR_EACH(slot, 0, all.size) {

@@ -10,7 +10,7 @@
 #define GAUSSIAN 4
 #define NONE 5
 
-enum { DEAD, OPEN, KEPT };
+enum { KEPT, OPEN, DEAD };  // what is known of a box
 
 typedef struct {  // as search.Suppression
     int method, inclusive, oriented, class_aware, limit, depth;

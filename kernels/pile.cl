@@ -9,7 +9,7 @@ typedef struct {  // as search.CANDIDATE
 
 // There is a tally for each image, and one more whose `kept` counts for all. The survivors of all images follow
 // them in the same buffer, so that one read fetches everything.
-typedef struct {  // as large as a Candidate
+typedef struct {  // as nms._TALLY, and as large as a Candidate
     int found;    // may pass the capacity: the host then makes room and starts again
     int dropped;  // rows with a NaN score or a box that is not finite
     int kept;

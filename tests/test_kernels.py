@@ -176,3 +176,21 @@ def test_proposal(kernels, rng, dtype, batch, grid, clip, top):
     agree(
         ops.proposal, kernels, scores, deltas, input_size=(200, 230), clip_before_nms=clip, pre_nms_top_n=top, atol=1e-3
     )
+
+
+@pytest.mark.parametrize("threshold", [0, 0.1, 0.5, 0.9])
+@pytest.mark.parametrize("rule", [{}, {"class_aware": True, "pixel_offset": 1, "inclusive": True}, {"method": "diou"}])
+def test_nms_of_a_crowd(kernels, threshold, rule):
+    """Enough boxes for the grid and for thinning: in clusters, in one long chain, and of every size."""
+    rng = np.random.default_rng(0)
+    centres = rng.uniform(-2000, 2000, (900, 2)).repeat(5, 0) + rng.normal(0, 4, (4500, 2))
+    sizes = np.exp(rng.normal(3, 1, (900, 2))).repeat(5, 0) * rng.uniform(0.8, 1.2, (4500, 2))
+    scores = rng.random(4500).round(2)
+    centres[:99], sizes[:99], scores[:99] = np.arange(99)[:, None] * [3, 0] + 1e6, 10, np.linspace(1, 0, 99)
+    sizes[99:103] = [[1e30, 1], [0, 0], [1e-3, 4000], [4000, 4000]]
+    boxes = np.hstack([centres - sizes / 2, centres + sizes / 2])
+    agree(ops.nms, kernels, boxes, scores, rng.integers(0, 3, 4500), iou_threshold=threshold, **rule, atol=0)
+
+
+def test_a_large_upload(kernels):
+    agree(ops.pool, kernels, noise(np.random.default_rng(0), (1, 17, 1001, 1001)), kernel=1, stride=7)

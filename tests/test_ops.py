@@ -16,7 +16,8 @@ LAYER = {"classes": 3, "num": 1}
 
 
 def test_importing_starts_no_driver():
-    code = "import sys; from detectpp import Decoder, ops; assert not {'pyopencl', 'typer', 'rich', 'PIL'} & set(sys.modules)"
+    code = "import sys; from detectpp import Decoder, ops\n"
+    code += "assert not {'pyopencl', 'typer', 'rich', 'PIL'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -48,7 +48,7 @@ def decode(
     """
     options = model_keys(tensors, classes, space, filtering, storage, families, anchors)
     decoder = Decoder(model, device=running.device, **options)
-    inputs = [model, classes.labels, families.priors]
+    inputs = [model, families.priors]
     _run(decoder, tensors, inputs, tensors_per_frame, headerless, pictures, outputs, running)
 
 
@@ -90,7 +90,7 @@ def region(
         checks.refuse("coords", coords, "4 for boxes; others need `activations`")
     if num not in (None, len(described.anchors)):
         checks.refuse("num", num, f"{len(described.anchors)}, the number of `anchors`")
-    _run(decoder, tensors, [model, classes.labels], tensors_per_frame, headerless, pictures, outputs, running)
+    _run(decoder, tensors, [model], tensors_per_frame, headerless, pictures, outputs, running)
 
 
 def _run(
@@ -104,7 +104,8 @@ def _run(
     running: Running,
 ) -> None:
     files = tensor_files.list_files(paths, bool(headerless.shape))
-    guard = Guard([*files, *other_inputs, *pictures.paths, outputs.font])
+    labels = decoder.models[0].labels
+    guard = Guard([*files, *other_inputs, labels.file if labels else None, *pictures.paths, outputs.font])
     fills_terminal = sys.stdout.isatty() and STANDARD in (outputs.output or [STANDARD])
     bundles = tensor_files.read_bundles(
         console.with_progress(files, not running.quiet and not fills_terminal), headerless.forms

@@ -144,8 +144,6 @@ def _binary(output: Output, kind: str) -> Output:
 
 
 class _Table(formats.Encoder):
-    is_terminal = False
-
     def encode(self, frame: Sequence[Record]) -> bytes:
         return "".join(map(self._one, frame)).encode(errors="backslashreplace")
 
@@ -179,8 +177,7 @@ def _one_file(path: str, kind: str, pictures: Pictures, guard: Guard, live: bool
             kind, formats.Csv
         )()
     output = _binary(stack.enter_context(Output(path, guard, live, encoder.ending)), kind)
-    if isinstance(encoder, _Table):
-        encoder.is_terminal = output.file.isatty()
+    encoder.is_terminal = output.file.isatty()
     output.write(encoder.opening, is_frame=False)
     return lambda frame: output.write(encoder.encode(frame))
 
@@ -190,8 +187,14 @@ def _each_image(
 ) -> Write:
     """A writer for a format with one image to a file."""
     if _is_folder(path) or "{image}" in path or "{stem}" in path:
+        guard.wanted.add(path)
         return lambda frame: _to_own_files(frame, path, kind, encode, guard)
     output = _binary(stack.enter_context(Output(path, guard, live)), kind)
+
+    @stack.push
+    def refuse_nothing(failure: object, *_: object) -> None:
+        if not failure and not output.frames and kind in _PICTURES and not is_stream(path):
+            raise InputError(f"{path}: no image came, so there is nothing to draw")
 
     def write(frame: Sequence[Record]) -> None:
         for record in frame:
@@ -206,9 +209,8 @@ def _to_own_files(
     frame: Sequence[Record], path: str, kind: str, encode: Callable[[Record], bytes], guard: Guard
 ) -> None:
     for record in frame:
-        source = Path(record.source or STANDARD).stem.strip(".") or STANDARD
-        stem = (record.photo and record.photo.stem) or (str(record.image) if source == STANDARD else source)
-        stem = console.plain(stem).replace("\\", "_")
+        stem = (record.photo and record.photo.stem) or Path(record.source or "").stem
+        stem = console.plain(stem).replace("\\", "_") if stem.strip(".-") else str(record.image)
         pattern = str(Path(path, "{stem}.txt" if kind == "yolo" else f"{{stem}}.{kind}")) if _is_folder(path) else path
         pattern = pattern.replace("{image}", str(record.image))
         name = pattern.replace("{stem}", stem)

@@ -127,7 +127,6 @@ class Masks:
     channels: int
     height: int
     width: int
-    start: int
     channel_step: int
     cell_step: int
     scale: float

@@ -69,11 +69,12 @@ def is_stream(path: str) -> bool:
 
 
 class Guard:
-    """Keeps a run's outputs off its inputs, and off each other."""
+    """Keeps a run's outputs off its inputs and off each other, and knows which are still `wanted`."""
 
     def __init__(self, inputs: Iterable[str | os.PathLike[str] | None] = ()) -> None:
         self._inputs: set[tuple[int, int]] = set()
         self._outputs: set[Path] = set()
+        self.wanted: set[object] = set()
         for path in filter(None, inputs):
             with suppress(OSError):  # a missing input is reported where it is read
                 status = os.fstat(sys.stdin.fileno()) if path == STANDARD else Path(path).stat()
@@ -103,6 +104,8 @@ class Output:
         self._live, self._ending, self._whole_bytes, self.frames = live, ending, 0, 0
         self._target = Path(os.path.realpath(path))
         self._draft: Path | None = None
+        self._wanted = guard.wanted
+        self._wanted.add(self)
         with about(self.name):
             guard.claim("/dev/stdout" if path == STANDARD else path)
             if path == STANDARD:
@@ -116,11 +119,20 @@ class Output:
                 self.file = self._draft.open("xb")
 
     def write(self, *parts: bytes | memoryview, is_frame: bool = True) -> None:
-        """Write one frame's result, and pass it on at once."""
-        with about(self.name):
-            size = sum(self.file.write(part) for part in parts)
+        """Write one frame's result at once. A closed pipe ends the run only if no other output is wanted."""
+        with about(self.name), self._unless_closed():
+            size = sum(self.file.write(part) for part in parts if self in self._wanted)
             self.file.flush()
-        self._whole_bytes, self.frames = self._whole_bytes + size, self.frames + is_frame
+            self._whole_bytes, self.frames = self._whole_bytes + size, self.frames + is_frame
+
+    @contextmanager
+    def _unless_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            self._wanted.discard(self)
+            if not self._wanted:
+                raise
 
     def __enter__(self) -> Self:
         return self
@@ -128,9 +140,10 @@ class Output:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         try:
             if error is None or (isinstance(error, KeyboardInterrupt) and self._live and self.frames):
-                with about(self.name):
+                with about(self.name), suppress(BrokenPipeError):
                     self._finish()
         finally:
+            self._wanted.discard(self)
             with suppress(OSError):  # a failed write has been reported, and closing only repeats it
                 self.file.close()
             if self._draft:

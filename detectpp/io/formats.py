@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -18,6 +19,7 @@ class Encoder:
     """A file is `opening`, then the bytes of each frame, then `ending`."""
 
     opening = ending = b""
+    is_terminal = False
 
     def encode(self, frame: Sequence[Record]) -> bytes:
         raise NotImplementedError
@@ -78,7 +80,10 @@ class Csv(Encoder):
                 raise InputError(f"image {record.image} has other columns than the first; use `format` jsonl")
             for class_id, label, values in zip(found.class_ids, found.labels, numbers(np.hstack(parts)), strict=True):
                 writer.writerow([record.image, _inert(record.source or ""), class_id, _inert(label), *values])
-        return text.getvalue().encode(errors="backslashreplace")
+        lines = text.getvalue()
+        if self.is_terminal:  # which would obey the escapes in a label
+            lines = re.sub(r"[\0-\t\v-\x1f\x7f-\x9f]", "", lines)
+        return lines.encode(errors="backslashreplace")
 
 
 def _inert(text: str) -> str:

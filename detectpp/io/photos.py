@@ -13,13 +13,10 @@ import numpy as np
 
 from detectpp import checks
 from detectpp.errors import InputError, about
-from detectpp.geometry import Size, size_text
+from detectpp.geometry import MAX_PIXELS, Size, size_text
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-MAX_PIXELS = 178_956_970
-"""Pillow's own limit."""
 
 _SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm", ".gif")
 _TURNS = (None, None, "FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM")

@@ -14,10 +14,10 @@ from detectpp import checks, geometry
 from detectpp.arrays import Array
 from detectpp.detections import Detections
 from detectpp.errors import InputError, about
-from detectpp.geometry import Size
+from detectpp.geometry import MAX_PIXELS, Size
 from detectpp.io import npy, rle
 from detectpp.io.files import STANDARD, is_live, open_input
-from detectpp.io.photos import MAX_PIXELS, Photo
+from detectpp.io.photos import Photo
 
 _RECORD_KEYS = ("image", "source", "width", "height", "input_size", "resize", "detections")
 _ROW_KEYS = ("class_id", "label", "score", "box", "keypoints", "obb", "mask")

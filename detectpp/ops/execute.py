@@ -17,6 +17,11 @@ from detectpp.errors import InputError
 P = ParamSpec("P")
 T = TypeVar("T")
 
+MAX_RESULT = 2**30
+"""The values in an operator's outputs."""
+MAX_READS = 2**36
+"""The cells that an operator's windows or samples cover: about a minute's work for one core."""
+
 log = logging.getLogger("detectpp")
 
 
@@ -42,7 +47,7 @@ def execute(
     dtypes: Sequence[DTypeLike] = (np.float32,),
 ) -> list[Tensor]:
     """Run a plan that has one output of `shape` for each of `dtypes`."""
-    check_size("the result", shape)
+    check_size("the result", shape, MAX_RESULT // len(dtypes))
     if out is not None:
         _check_out(out, shape, len(dtypes))
     chosen = devices.select(device, [*inputs, out])
@@ -67,6 +72,11 @@ def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: 
         plural = "s" * (found.dropped > 1)
         log.warning("dropped %d candidate%s with a NaN score or a box that is not finite", found.dropped, plural)
     return found
+
+
+def check_work(reads: int, cure: str) -> None:
+    if reads > MAX_READS:
+        raise InputError(f"that would read {reads:.2g} cells, past the limit of {MAX_READS:.2g}; use a smaller {cure}")
 
 
 def limit(name: str, value: object) -> int:

@@ -10,7 +10,7 @@ from detectpp.checks import Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Pool
 from detectpp.errors import InputError
-from detectpp.ops.execute import execute, remembered
+from detectpp.ops.execute import check_work, execute, remembered
 
 
 class Pooled(NamedTuple):
@@ -86,6 +86,7 @@ def _plan(
     top, left, bottom, right = (sides * 4)[:4]
     out_height, top, bottom = _axis("high", height, window[0], steps[0], top, bottom, padding, rounding)
     out_width, left, right = _axis("wide", width, window[1], steps[1], left, right, padding, rounding)
+    check_work(batch * channels * out_height * out_width * min(window[0], height) * min(window[1], width), "`kernel`")
 
     plan = Pool(
         batch=batch,

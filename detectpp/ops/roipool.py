@@ -14,7 +14,7 @@ from detectpp.checks import Number, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 from detectpp.errors import InputError
-from detectpp.ops.execute import execute
+from detectpp.ops.execute import check_work, execute
 
 MAX_SAMPLING_RATIO = 256
 
@@ -92,7 +92,9 @@ def roi_align(
     """
     x, rois, shared = _prepare(x, rois, output_size, spatial_scale)
     samples = checks.whole("sampling_ratio", sampling_ratio, 0, MAX_SAMPLING_RATIO)
-    return _run(RoiAlign(**shared, aligned=bool(aligned), sampling_ratio=samples), x, rois, device, out)
+    plan = RoiAlign(**shared, aligned=bool(aligned), sampling_ratio=samples)
+    check_work(plan.num_rois * plan.depth * plan.out_height * plan.out_width * 4 * samples**2, "`sampling_ratio`")
+    return _run(plan, x, rois, device, out)
 
 
 def _prepare(

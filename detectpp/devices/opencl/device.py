@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from detectpp.arrays import Tensor
+from detectpp.arrays import Tensor, on_device
 from detectpp.devices import plans, search
-from detectpp.devices.opencl import candidates, masks, nms, pool, priors, region, roipool
+from detectpp.devices.opencl import candidates, masks, nms, pool, priors, region, roipool, splitting
 from detectpp.devices.opencl.runtime import Runtime
 
 _LAUNCHERS: dict[type, Callable[..., None]] = {
@@ -35,7 +35,13 @@ class OpenCL:
         self._last_found = self._last_kept = 0  # the next call will be much like the last
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        runtime = self.runtime
+        runtime, arrays = self.runtime, (*inputs, *outputs)
+        if (
+            self._is_too_large(arrays)
+            and not any(map(on_device, arrays))
+            and splitting.run(self, plan, inputs, outputs)
+        ):
+            return
         with runtime:
             results = [runtime.output(array) for array in outputs]
             _LAUNCHERS[type(plan)](runtime, plan, *map(runtime.input, inputs), *results)
@@ -43,22 +49,38 @@ class OpenCL:
                 runtime.deliver(buffer, array)
 
     def detect(self, source: search.Source, rule: search.Suppression, inputs: Sequence[Tensor]) -> search.Survivors:
+        if source.batch == 1 or not self._is_too_large(inputs):
+            with self.runtime:
+                found = self._detect(source, rule, inputs)
+            if found:
+                return found
+        return splitting.detect(self, source, rule, inputs)
+
+    def _is_too_large(self, arrays: Sequence[Tensor]) -> bool:
+        return any(array.nbytes > self.runtime.most_bytes for array in arrays)
+
+    def _detect(
+        self, source: search.Source, rule: search.Suppression, inputs: Sequence[Tensor]
+    ) -> search.Survivors | None:
+        """None if the batch has too many candidates for one allocation."""
         runtime = self.runtime
-        with runtime:
-            buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]
-            capacity = (
-                source.count if isinstance(source, search.Listing) else min(self._last_found, 2**21 // source.batch)
-            )
-            while True:  # twice at most: an overflow says how much room is needed
-                pile = self._take_pile(source.batch, capacity)
-                _LAUNCHERS[type(source)](runtime, source, pile, *buffers)
-                found, capacity = nms.suppress(runtime, rule, pile, self._last_kept * 5 // 4 + 64)
-                if capacity <= pile.capacity:
-                    break
-            self._pile, self._last_found, self._last_kept = pile, capacity, len(found.candidates)
-            if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
-                return found._replace(extras=candidates.gather(runtime, source, pile, buffers, len(found.candidates)))
-            return found
+        buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]
+        needed = source.count if isinstance(source, search.Listing) else min(self._last_found, 2**21 // source.batch)
+        while True:  # twice at most: an overflow says how much room is needed
+            if (
+                source.batch > 1
+                and 2 * search.CANDIDATE.itemsize * source.batch * max(needed, _LEAST_CAPACITY) > runtime.most_bytes
+            ):
+                return None
+            pile = self._take_pile(source.batch, needed)
+            _LAUNCHERS[type(source)](runtime, source, pile, *buffers)
+            found, needed = nms.suppress(runtime, rule, pile, self._last_kept * 5 // 4 + 64)
+            if needed <= pile.capacity:
+                break
+        self._pile, self._last_found, self._last_kept = pile, needed, len(found.candidates)
+        if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
+            return found._replace(extras=candidates.gather(runtime, source, pile, buffers, len(found.candidates)))
+        return found
 
     def _take_pile(self, images: int, needed: int) -> nms.Pile:
         """The last call's pile, if it is large enough and not far larger."""

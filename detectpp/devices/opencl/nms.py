@@ -10,9 +10,9 @@ from detectpp.devices.opencl import sources
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.devices.search import CANDIDATE, NO_LIMIT, Method, Suppression, Survivors
 
-_KEY, _FLOAT, _INT, _BYTE = map(np.dtype, ("V16", "f4", "i4", "u1"))
+_KEY, _FLOAT, _INT = map(np.dtype, ("V16", "f4", "i4"))
 _TALLY = Struct("4i16x")  # found, dropped, kept, start
-_THINNING_ROUNDS = 5
+_ROUNDS, _TEAM = 4, 8  # of thinning
 
 
 class Pile:
@@ -34,7 +34,7 @@ class Pile:
 def suppress(runtime: Runtime, rule: Suppression, pile: Pile, likely_kept: int) -> tuple[Survivors, int]:
     """The survivors, and the most candidates that an image had. If the pile had no room for those, it is no answer."""
     slots, packed, macros = pile.images * pile.capacity, *_built(runtime, rule)
-    arguments: dict[str, Any] = {**vars(pile), "rule": packed, "given": packed, "states": None}
+    arguments: dict[str, Any] = {**vars(pile), "rule": packed, "given": packed, "lists": None, "rounds": _ROUNDS}
     is_plain = rule.method <= Method.DIOU and not rule.oriented and rule.depth == NO_LIMIT
     if is_plain and 1 < runtime.tuning.group < pile.capacity // 8:
         _thin(runtime, arguments, macros, slots)
@@ -57,11 +57,7 @@ def _built(runtime: Runtime, rule: Suppression) -> tuple[Buffer, str]:
 
 
 def _thin(runtime: Runtime, arguments: dict[str, Any], macros: str, slots: int) -> None:
-    """Leaves each candidate's state among the `arguments`."""
-    arguments["lists"] = runtime.empty(2 * slots, _INT, zeroed=slots)
-    arguments["states"], arguments["new_states"] = runtime.empty(slots, _BYTE), runtime.empty(slots, _BYTE)
+    arguments["lists"] = runtime.empty((2 + _ROUNDS) * slots, _INT, zeroed=(2 + _ROUNDS) * slots)
     runtime.launch("thin", "thin_link", arguments, items=slots, macros=macros)
-    for left in reversed(range(_THINNING_ROUNDS + 1)):
-        arguments["is_last"] = not left
-        runtime.launch("thin", "thin_round", arguments, items=slots, macros=macros)
-        arguments["states"], arguments["new_states"] = arguments["new_states"], arguments["states"]
+    for number in range(_ROUNDS):
+        runtime.launch("thin", "thin_round", arguments | {"number": number}, items=_TEAM * slots, macros=macros)

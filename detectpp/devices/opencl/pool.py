@@ -28,6 +28,8 @@ def _fast_max(runtime: Runtime, plan: Pool, arguments: dict[str, Any]) -> bool:
         runtime.launch("maxpool", "max_pool_small", arguments, items=items)
         return True
     pitch = max(plan.pad_left + plan.width, last_left + plan.kernel_width + is_cpu)
+    if not is_cpu:  # then neighbouring work-items, even in different rows, read different banks of local memory
+        pitch += (-(-plan.out_width // 4) - pitch) % 32
     band = min(max(runtime.tuning.span // (2 if is_cpu else 1) // pitch, 1), rows)
     if 4 * band * pitch > runtime.local_bytes or (
         is_cpu and (min(plan.width, plan.out_width) < 8 or plan.stride_x > 2)

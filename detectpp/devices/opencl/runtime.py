@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-_LARGE_BYTES = 2**21
+_LARGE_BYTES = 2**23
 
 
 class Tuning(NamedTuple):
@@ -35,7 +35,7 @@ class Tuning(NamedTuple):
 
 
 CPU_TUNING = Tuning(group=1, lanes=16, runs=64, span=8192)
-GPU_TUNING = Tuning(group=256, lanes=1, runs=1, span=2048)
+GPU_TUNING = Tuning(group=256, lanes=1, runs=1, span=4096)
 
 
 _INPUT_MACROS = {"f": " -Dinput_t=float", "e": " -Dinput_t=half -DINPUT_HALF"} | {
@@ -64,6 +64,8 @@ class Runtime:
         is_cpu = bool(device.type & cl.device_type.CPU)
         self.tuning = tuning or (CPU_TUNING if is_cpu else GPU_TUNING)
         self.compute_units: int = device.max_compute_units
+        self.most_bytes: int = device.max_mem_alloc_size * 4 // 5  # the pool rounds sizes up
+        self.most_items: int = device.max_work_item_sizes[0]
         self.local_bytes: int = device.local_mem_size - 1024  # drivers take a little for themselves
         self.queue = cl.CommandQueue(context, device)
         self._shares_host_memory = is_cpu and self.tuning.lanes > 1  # the GPU's kernels need aligned buffers
@@ -201,7 +203,7 @@ class Runtime:
             parameters = sources.parameters(file, name)
             compiled.set_scalar_arg_dtypes([sources.SCALARS.get(kind) for kind in parameters.values()])
         most = compiled.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
-        group = min(self.tuning.group, most, self.device.max_work_item_sizes[0])
+        group = min(self.tuning.group, most, self.most_items)
         self._kernels[name, macros] = _Kernel(compiled, itemgetter(*parameters), group)
         return self._kernels[name, macros]
 

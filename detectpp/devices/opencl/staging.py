@@ -13,7 +13,7 @@ import pyopencl as cl
 
 from detectpp.arrays import Array
 
-_BYTES = 64 * 2**20
+_BYTES, _PIECE = 2**26, 2**21
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
@@ -30,14 +30,12 @@ class Staging:
             self._send(target, offset, data[offset : offset + _BYTES])
 
     def _send(self, target: Any, offset: int, data: Array) -> None:
-        size = min(max(len(data) // 4, 2**19), 2**22)
-
         def pin(start: int) -> Any:
-            piece = self._pinned[start : min(start + size, len(data))]
-            piece[:] = data[start : start + size]
+            piece = self._pinned[start : min(start + _PIECE, len(data))]
+            piece[:] = data[start : start + _PIECE]
             return piece
 
-        starts = range(0, len(data), size)
+        starts = range(0, len(data), _PIECE)
         pieces = self._threads.map(pin, starts)
         sent = [
             cl.enqueue_copy(self._queue, target, piece, dst_offset=offset + start, is_blocking=False)

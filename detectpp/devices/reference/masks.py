@@ -8,7 +8,7 @@ from detectpp.devices.plans import Masks
 
 def masks(plan: Masks, prototypes: Array, coefficients: Array, crops: Array, rows: Array, columns: Array) -> Array:
     cells = np.arange(plan.height * plan.width)
-    places = plan.start + np.arange(plan.channels)[:, None] * plan.channel_step + cells * plan.cell_step
+    places = np.arange(plan.channels)[:, None] * plan.channel_step + cells * plan.cell_step
     planes = (prototypes.reshape(-1)[places].astype(np.float32) - plan.zero_point) * plan.scale
     pixels = []
     for weights, (left, top, right, bottom, _) in zip(coefficients, crops, strict=True):

@@ -14,6 +14,7 @@ BUILT_IN = ("coco", "coco-darknet", "coco-91", "dota", "person", "voc")
 class Labels(NamedTuple):
     names: tuple[str, ...]
     built_in: bool = False
+    file: Path | None = None
 
 
 def read_labels(key: str, source: Any) -> Labels:
@@ -24,7 +25,7 @@ def read_labels(key: str, source: Any) -> Labels:
         with about(source):
             if not Path(source).exists():
                 raise InputError(f"is neither a file nor a built-in list; {checks.nearest(str(source), BUILT_IN)}")
-            return Labels(_lines(Path(source).read_text("utf-8-sig")))
+            return Labels(_lines(Path(source).read_text("utf-8-sig")), file=Path(source))
     if not isinstance(source, list | tuple) or not source or not all(isinstance(name, str) for name in source):
         checks.refuse(key, source, "a list of names, a file, or the name of a built-in list")
     return Labels(tuple(source))

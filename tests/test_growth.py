@@ -1,0 +1,88 @@
+"""Large batches, long streams and work-groups of any size."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import helpers
+from detectpp import Decoder, ops, selfcheck
+from detectpp.devices.opencl.device import OpenCL
+from detectpp.devices.opencl.runtime import Runtime, Tuning
+from helpers import assert_same, flat_v8, npy
+from test_kernels import agree, noise, regions
+
+RNG = np.random.default_rng(0)
+
+
+@pytest.fixture
+def cramped(opencl):
+    """A device that fails on any buffer past 200 kB."""
+
+    class Cramped(Runtime):
+        def _hold(self, memory, dtype):
+            assert memory.size <= 200_000
+            return super()._hold(memory, dtype)
+
+    runtime = Cramped(opencl.runtime.context, opencl.runtime.device)
+    runtime.most_bytes = 160_000
+    return OpenCL(runtime)
+
+
+def test_operators_split_a_batch(cramped):
+    x = noise(RNG, (7, 16, 40, 40))
+    agree(ops.region, cramped, x, classes=3, num=2)
+    agree(ops.yolo_decode, cramped, x, classes=3, num=2, anchors=[1, 2, 3, 4], anchor_units="cells")
+    indexed = {"kernel": 2, "pads": 2, "return_indices": True, "index_base": "tensor"}
+    agree(ops.pool, cramped, x, **indexed)
+    agree(ops.pool, cramped, x.reshape(7, 4, 40, 40, 4), **indexed, layout="nc4hw4", channels=26)
+    agree(ops.psroi_average, cramped, x, regions(RNG, 50, 7, [40, 40]), output_size=2)
+    agree(ops.roi_max, cramped, x, regions(RNG, 400, 7, [40, 40]), output_size=7)
+    agree(
+        ops.proposal, cramped, noise(RNG, (9, 18, 12, 12)), noise(RNG, (9, 36, 12, 12)) / 9, input_size=200, atol=1e-3
+    )
+
+
+def test_a_decoder_splits_a_batch(cramped):
+    tensors = [noise(RNG, (9, 64 + 1 + 51, 16 >> level, 16 >> level)) for level in range(3)]
+    got, expected = (Decoder("yolov8-pose", device=each, score_threshold=0.9)(tensors) for each in (cramped, "numpy"))
+    for a, b in zip(got, expected, strict=True):
+        assert len(b) > 0
+        assert_same(a, b)
+
+
+def test_results_repeat_exactly(kernels):
+    x = RNG.integers(-128, 128, (2, 7, 8400)).astype(np.int8)  # in which scores tie by the thousand
+    options = {"quant": (1 / 255, -128), "multi_label": True, "score_threshold": 0.8, "iou_threshold": 0.3}
+    expected = Decoder("yolov8", device="numpy", **options)([x])
+    for _ in range(3):
+        for got, wanted in zip(Decoder("yolov8", device=kernels, **options)([x]), expected, strict=True):
+            assert got.to_dict() == wanted.to_dict()
+
+
+@pytest.mark.parametrize("group", [1, 2, 33])
+def test_a_launch_may_get_a_smaller_group(opencl, group):
+    """Some drivers allow a kernel fewer work-items than it was built for."""
+    runtime = Runtime(opencl.runtime.context, opencl.runtime.device, Tuning(64, 1, 1, 128))
+    runtime.most_items = group
+    for name in ("nms", "pool, global max", "roi_max"):
+        got, expected = (selfcheck.CHECKS[name](each) for each in (OpenCL(runtime), "numpy"))
+        np.testing.assert_array_equal(got, expected)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_a_long_stream_holds_no_more_memory(opencl):
+    frames = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=84)) * 500
+
+    def peak_after(rounds):
+        for _ in range(rounds):
+            process.stdin.write(frames)
+        process.stdin.flush()
+        with open(f"/proc/{process.pid}/status") as status:  # noqa: PTH123
+            return next(int(line.split()[1]) for line in status if line.startswith("VmRSS"))
+
+    with helpers.start("decode - -m yolov8 -q --device auto", stdout=subprocess.DEVNULL) as process:
+        early, late = peak_after(1), peak_after(19)
+        process.stdin.close()
+    assert process.returncode == 0 and late - early < 2000  # in kB

@@ -1,0 +1,52 @@
+"""Every kernel under Oclgrind, which reports races, stray accesses and divergent barriers."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+pytestmark = pytest.mark.skipif(
+    not shutil.which("oclgrind") and "DETECTPP_REQUIRE_OCLGRIND" not in os.environ, reason="needs oclgrind"
+)
+
+SCRIPT = """
+import pyopencl as cl
+from detectpp import selfcheck
+from detectpp.devices.opencl import runtime, sources
+from detectpp.devices.opencl.device import OpenCL
+
+{change}
+(platform,) = cl.get_platforms()
+(handle,) = platform.get_devices()
+assert platform.name == "Oclgrind"
+print(selfcheck.faults(OpenCL(runtime.Runtime(cl.Context([handle]), handle, runtime.{tuning}))))
+"""
+PLANTED = """
+read = sources._read
+sources._read = lambda name: read(name).replace("sync_group();", "" if name == "maxpool.cl" else "sync_group();")
+selfcheck.CHECKS = {"wide": selfcheck.CHECKS["pool, wide"]}
+"""
+
+
+def simulate(tuning, change=""):
+    command = [
+        "oclgrind",
+        "--data-races",
+        "--uniform-writes",
+        sys.executable,
+        "-c",
+        SCRIPT.format(tuning=tuning, change=change),
+    ]
+    return subprocess.run(command, capture_output=True, text=True, timeout=900)
+
+
+@pytest.mark.parametrize("tuning", ["CPU_TUNING", "GPU_TUNING"])
+def test_nothing_is_reported(tuning):
+    done = simulate(tuning)
+    assert (done.returncode, done.stderr[:3000], done.stdout) == (0, "", "[]\n")
+
+
+def test_a_missing_barrier_is_reported():
+    assert "data race" in simulate("GPU_TUNING", PLANTED).stderr
