@@ -102,11 +102,14 @@ INLINE void store_run(floatv v, global float *p, int count) {
     for (int i = 0; i < count; i++) p[i] = lanes[i];
 }
 
-// A key that sorts upwards as `value` falls, the lower index first among equals. Not for NaN.
-INLINE ulong rank_key(float value, uint index) {
+// A number that rises as `value` falls. Not for NaN.
+INLINE uint rank_of(float value) {
     const uint bits = as_uint(value == 0.0f ? 0.0f : value);
-    return (ulong)(bits >> 31 ? bits : bits ^ 0x7fffffffu) << 32 | index;
+    return bits >> 31 ? bits : bits ^ 0x7fffffffu;
 }
+
+// The same, with the lower index first among equals.
+INLINE ulong rank_key(float value, uint index) { return (ulong)rank_of(value) << 32 | index; }
 
 // Reductions over a group of any size. Every work-item calls them, and gets the result.
 #define DEFINE_REDUCTION(name, type, combine)                                                      \

@@ -65,7 +65,7 @@ kernel void max_pool_small(global const input_t *restrict x, global float *restr
     const uint at = get_global_id(0), parts = ceil_div(out_height, TALL), line = at / out_width, plane = line / parts;
     if (plane >= planes) return;
     const int column = at - line * out_width, first = (line - plane * parts) * TALL, left = column * stride_x - pad_left;
-    const int3 across = clamp(left + min((int3)(0, 1, 2), kernel_width - 1), 0, width - 1);
+    const int3 across = clamp(left + (int3)(0, kernel_width / 2, kernel_width - 1), (int3)0, (int3)(width - 1));
     x += plane * height * width;
     float best[TALL];
 #pragma unroll

@@ -7,6 +7,7 @@
 // memory, so that a cell of all of them is one read.
 
 enum { PSROI_AVERAGE, PSROI_BILINEAR, ROI_MAX, ROI_ALIGN };
+enum { HAS_EDGES = (MODE == PSROI_AVERAGE) | (MODE == ROI_MAX) };
 enum { RFCN, TORCHVISION, FAST_RCNN };  // as plans.BinRule
 
 #if LANES > 1
@@ -185,7 +186,7 @@ INLINE int2 bin_edges(int rule, float start, float end, float scale, int bin, in
     const long closed = rule == FAST_RCNN;  // whether an ROI includes its last cell
     const long a = round(start * scale), length = max((long)round(end * scale) - a + closed, 1L);
     const long2 edges = a + (long2)(bin * length / bins, ((bin + 1) * length + bins - 1) / bins);
-    return convert_int2(clamp(edges, 0L, size - 1L + closed));
+    return convert_int2(clamp(edges, (long2)0, (long2)(size - 1 + closed)));
 }
 
 // A group lists one image's ROIs, with padding as the first image's, and finds the edges of their bins.
@@ -204,7 +205,7 @@ kernel void roi_list(global const float *rois, global int *order, global int2 *p
         if (MAX(rois[roi * 5], 0.0f) == image) order[earlier + atomic_inc(&own)] = roi;
     sync_group();
     if (ITEM == 0) parts[image] = (int2)(earlier, own);
-    FOR_EACH_2D(line, MODE == PSROI_AVERAGE || MODE == ROI_MAX ? out_height + out_width : 0, i, own) {
+    FOR_EACH_2D(line, HAS_EDGES ? out_height + out_width : 0, i, own) {
         global const float *roi = rois + order[earlier + i] * 5;
         int2 found = line < out_height ? bin_edges(rule, roi[2], roi[4], scale, line, out_height, height)
                                        : bin_edges(rule, roi[1], roi[3], scale, line - out_height, out_width, width);
@@ -236,7 +237,7 @@ kernel void roi_pool(global const input_t *x, global const float *rois, global c
         const int i = task / out_width + line % rows, j = task % out_width + column;
         const float4 box = vload4(0, rois + roi * 5 + 1) * scale;
         Pack v = 0.0f;
-        if (MODE == PSROI_AVERAGE || MODE == ROI_MAX) {
+        if (HAS_EDGES) {
             const int2 down = edges[i * num_rois + listed], across = edges[(out_height + j) * num_rois + listed];
             v = MODE == ROI_MAX ? bin_max(maps, down, across) : bin_mean(maps, down, across);
         } else if (MODE == ROI_ALIGN && rois[roi * 5] >= 0) {

@@ -6,8 +6,7 @@
 
 // From the top: the run, the rank of the score, the candidate's index, its slot in the pile.
 INLINE Key make_key(uint run, global const Candidate *pile, uint slot) {
-    const ulong rank = rank_key(pile[slot].score, pile[slot].index);
-    return (Key)((ulong)run << 32 | rank >> 32, rank << 32 | slot);
+    return (Key)((ulong)run << 32 | rank_of(pile[slot].score), (ulong)pile[slot].index << 32 | slot);
 }
 INLINE uint run_of(Key key) { return key.x >> 32; }
 INLINE uint slot_of(Key key) { return (uint)key.y; }

@@ -73,7 +73,7 @@ def test_a_launch_may_get_a_smaller_group(opencl, group):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_a_long_stream_holds_no_more_memory(opencl):
-    frames = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=84)) * 500
+    frames = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=189)) * 500
 
     def peak_after(rounds):
         for _ in range(rounds):

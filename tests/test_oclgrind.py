@@ -35,11 +35,13 @@ def simulate(tuning, change=""):
         "oclgrind",
         "--data-races",
         "--uniform-writes",
+        "--max-errors",
+        "5",
         sys.executable,
         "-c",
         SCRIPT.format(tuning=tuning, change=change),
     ]
-    return subprocess.run(command, capture_output=True, text=True, timeout=900)
+    return subprocess.run(command, capture_output=True, text=True, timeout=200)
 
 
 @pytest.mark.parametrize("tuning", ["CPU_TUNING", "GPU_TUNING"])

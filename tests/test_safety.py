@@ -19,7 +19,7 @@ from PIL import Image
 import helpers
 from helpers import DEMO, FASTEST, HEADS, PHOTO, flat_v8, npy
 
-FRAME = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=84))
+FRAME = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=189))
 DECODE = "decode -q -m yolov8"
 HOSTILE = "=1+1 [bold]\x1b[2J../`x`"
 
@@ -45,7 +45,7 @@ def capped(kind, most):
 BAD_FILES = {
     "empty": ("x.npy", b"", "is empty"),
     "cut header": ("x.npy", FRAME[:40], "ends in the header"),
-    "cut values": ("x.npy", FRAME[:-1], "needs 28,224 bytes, and 28,223 came"),
+    "cut values": ("x.npy", FRAME[:-1], "needs 63,504 bytes, and 63,503 came"),
     "vast claim": ("x.npy", header((10**6, 10**6)), "and 0 came"),
     "negative axis": ("x.npy", header((-1, 4)), "damaged .npy header"),
     "objects": ("x.npy", npy(np.array([[1], [1, 2]], object)), "numpy.savez"),
@@ -167,7 +167,7 @@ def test_ending_a_live_stream_keeps_its_frames(cli, stop):
 
 
 def test_interrupting_a_run_on_files_leaves_the_old_result(cli):
-    Path("x.npy").write_bytes(FRAME * 2000)
+    Path("x.npy").write_bytes(FRAME * 900)
     Path("out.json").write_text("old")
     with helpers.start(DECODE, "x.npy -o out.json -o -") as process:
         process.stdout.readline()
@@ -212,7 +212,7 @@ def test_a_terminal_gets_tables_and_never_binary(cli):
 
 def test_text_stays_text(cli):
     name = Path(HOSTILE.replace("/", "") + ".npy")
-    name.write_bytes(npy(flat_v8((9, 9, 9, 9, 0, 0.9), classes=1, rows=84)))
+    name.write_bytes(npy(flat_v8((9, 9, 9, 9, 0, 0.9), classes=1, rows=189)))
     Path("names.txt").write_text(HOSTILE)
     command = DECODE, name, "--labels names.txt"
     assert cli(*command).rows[0]["label"] == HOSTILE

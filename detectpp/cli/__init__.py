@@ -7,7 +7,7 @@ import sys
 
 def main() -> None:
     """Most runs are short, and mostly imports. These settings must come before them."""
-    gc.set_threshold(200_000)
+    gc.set_threshold(10_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin against the device's
     try:
         from detectpp.cli.app import run

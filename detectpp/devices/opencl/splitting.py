@@ -39,7 +39,9 @@ def _for_half(plan: plans.Region | plans.YoloDecode | plans.Pool, half: slice) -
 
 
 def _count_within_tensor(plan: plans.Pool, indices: Array) -> None:
-    starts: Array = np.arange(plan.batch * plan.channels, dtype=np.int32).reshape(plan.batch, -1) * plan.height * plan.width
+    starts: Array = (
+        np.arange(plan.batch * plan.channels, dtype=np.int32).reshape(plan.batch, -1) * plan.height * plan.width
+    )
     if plan.pack > 1:
         starts = np.pad(starts, [(0, 0), (0, -plan.channels % 4)]).reshape(plan.batch, -1, 4).swapaxes(0, 1)
     np.add(indices, starts[:, :, None, None], out=indices, where=indices >= 0)
