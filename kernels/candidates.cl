@@ -144,8 +144,10 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
     const int runs = cell_step == 1 && (field_step > 1 || fields == 1) ? count / LANES : 0;
     floatv tops[RUNS];
     for (int f = 0; f < fields; f += 8)
-        for (int run = 0; run < runs; run++)
-            tops[run] = top_of_eight(gate + f * field_step + run * LANES, field_step, fields - 1 - f, f ? tops[run] : -INFINITY);
+        for (int run = 0; run < runs; run++) {
+            const floatv top = f ? tops[run] : -INFINITY;
+            tops[run] = top_of_eight(gate + f * field_step + run * LANES, field_step, fields - 1 - f, top);
+        }
     for (int run = 0; run < runs; run++) {
         const intv hopes = !(tops[run] <= hopeless);
         if (!any_lane(hopes)) continue;
@@ -160,7 +162,8 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
 
     for (int i = runs * LANES; i < count; i++) {
         bool hope = field_step == 1 && any_hope(gate + i * cell_step, fields, hopeless);
-        for (int f = 0; field_step > 1 && f < fields; f++) hope |= !(load(gate, i * cell_step + f * field_step) <= hopeless);
+        for (int f = 0; field_step > 1 && f < fields; f++)
+            hope |= !(load(gate, i * cell_step + f * field_step) <= hopeless);
         at.cell = begin + i;
         if (hope) examine(head, in, at, -1, own);
     }

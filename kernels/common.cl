@@ -71,7 +71,8 @@ typedef int intv;
 #define FOR_EACH_2D(i, rows, j, columns) for (int i = 0; i < (rows); i++) for (int j = 0; j < (columns); j++)
 #else
 #define FOR_EACH_2D(i, rows, j, columns) \
-    for (int at_ = ITEM, i, j; at_ < (rows) * (columns) && (i = at_ / (uint)(columns), j = at_ - i * (columns), true); at_ += ITEMS)
+    for (int at_ = ITEM, i, j; \
+         at_ < (rows) * (columns) && (i = at_ / (uint)(columns), j = at_ - i * (columns), true); at_ += ITEMS)
 #endif
 
 // PoCL calls a library for fmax and fmin. These give b when either is NaN.

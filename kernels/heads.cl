@@ -77,7 +77,8 @@ INLINE float decode_angle(global const Head *head, Fields row) {
 // anchors: [num_anchors] sizes. priors: [2, cells, 4], boxes and then variances.
 INLINE float4 decode_box(global const Head *head, Place at, Fields row, float angle,
                          global const float *anchors, global const float *priors) {
-    const float2 unit = (float2)(head->unit_x, head->unit_y), corner = head->coding > CORNERS ? corner_of(head, at) : 0.0f;
+    const float2 unit = (float2)(head->unit_x, head->unit_y);
+    const float2 corner = head->coding > CORNERS ? corner_of(head, at) : 0.0f;
     float fields[4];
     for (int i = 0; i < 4; i++) fields[i] = head->bins > 1 ? mean_bin(row, i, head->bins) : field(row, i);
     const float4 t = vload4(0, fields);

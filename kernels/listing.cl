@@ -11,7 +11,8 @@ kernel void pile_listing(global const float *boxes, global const float *scores, 
     for (int run = begin; run < end; run += LANES) {
         int found = 0;
         for (int i = run; i < MIN(run + LANES, end); i++) {
-            const Candidate listed = {vload4(i, boxes), angles ? angles[i] : 0.0f, scores[i], classes ? classes[i] : 0, i};
+            const float angle = angles ? angles[i] : 0.0f;
+            const Candidate listed = {vload4(i, boxes), angle, scores[i], classes ? classes[i] : 0, i};
             if (listed.score <= score_threshold) continue;
             if (is_sound(listed)) passing[found++] = listed;
             else atomic_inc(&tallies->dropped);

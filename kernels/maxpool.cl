@@ -40,7 +40,8 @@ kernel void max_pool_bands(global const input_t *x, global float *y, local float
             const Wide v = load_wide(x + (plane * height + at) * width + COLUMN(steps, width));
             best[k] = MAX(v, best[k]);
         }
-        FOR_PLACES(k) if (IS_NEW(steps, width)) write_wide(best[k], tile + row * pitch + pad_left + COLUMN(steps, width));
+        FOR_PLACES(k) if (IS_NEW(steps, width))
+            write_wide(best[k], tile + row * pitch + pad_left + COLUMN(steps, width));
     }
     sync_group();
     FOR_EACH_2D(row, rows, step, out_steps) {
@@ -50,8 +51,8 @@ kernel void max_pool_bands(global const input_t *x, global float *y, local float
             const Wide v = read_wide(tile + row * pitch + at + COLUMN(out_steps, out_width) * stride_x, stride_x);
             best[k] = MAX(v, best[k]);
         }
-        FOR_PLACES(k)
-            if (IS_NEW(out_steps, out_width)) write_wide(best[k], y + (first + row) * out_width + COLUMN(out_steps, out_width));
+        FOR_PLACES(k) if (IS_NEW(out_steps, out_width))
+            write_wide(best[k], y + (first + row) * out_width + COLUMN(out_steps, out_width));
     }
 }
 
@@ -64,7 +65,8 @@ kernel void max_pool_small(global const input_t *restrict x, global float *restr
                            int stride_y, int stride_x, int pad_top, int pad_left) {
     const uint at = get_global_id(0), parts = ceil_div(out_height, TALL), line = at / out_width, plane = line / parts;
     if (plane >= planes) return;
-    const int column = at - line * out_width, first = (line - plane * parts) * TALL, left = column * stride_x - pad_left;
+    const int column = at - line * out_width, first = (line - plane * parts) * TALL;
+    const int left = column * stride_x - pad_left;
     const int3 across = clamp(left + (int3)(0, kernel_width / 2, kernel_width - 1), (int3)0, (int3)(width - 1));
     x += plane * height * width;
     float best[TALL];

@@ -9,7 +9,8 @@
 // lists: those of `thin.cl` after its `rounds`, or null.
 // It also clears the tallies of the next call, which saves that a command.
 kernel void nms(global const Rule *given, global Candidate *pile, global Tally *tallies,
-                global Tally *next_tallies, global Key *keys, global float *shelves, global const int *lists, int images, int capacity, int rounds) {
+                global Tally *next_tallies, global Key *keys, global float *shelves, global const int *lists,
+                int images, int capacity, int rounds) {
     const Rule rule = fixed_rule(given);
     const size_t start = get_group_id(0) * capacity, plane = (size_t)images * capacity;
     global Tally *tally = tallies + get_group_id(0);
@@ -21,7 +22,8 @@ kernel void nms(global const Rule *given, global Candidate *pile, global Tally *
         const int state = states ? states[start + slot] : OPEN;
         if (state == KEPT) all.survivors[atomic_inc(&tally->kept)] = make_key(0, all.pile, slot);
         if (state != OPEN) continue;
-        keys[states ? atomic_inc(&tally->open) : slot] = make_key(rule.class_aware ? all.pile[slot].class_id : 0, all.pile, slot);
+        const uint run = rule.class_aware ? all.pile[slot].class_id : 0;
+        keys[states ? atomic_inc(&tally->open) : slot] = make_key(run, all.pile, slot);
     }
     sync_group();
     if (states) all.size = tally->open;

@@ -93,7 +93,8 @@ typedef struct {
 
 INLINE Shape shelved(Shelf shelf, int i) {
     global const float *p = shelf.first + i;
-    const Shape shape = {(float4)(*p, p[shelf.plane], p[2 * shelf.plane], p[3 * shelf.plane]), ORIENTED ? p[4 * shelf.plane] : 0.0f};
+    const float4 box = (float4)(*p, p[shelf.plane], p[2 * shelf.plane], p[3 * shelf.plane]);
+    const Shape shape = {box, ORIENTED ? p[4 * shelf.plane] : 0.0f};
     return shape;
 }
 

@@ -18,7 +18,9 @@ typedef struct {  // as nms._TALLY, and as large as a Candidate
     int spare[3];
 } Tally;
 
-INLINE global Candidate *survivors_of(global Tally *tallies, int images) { return (global Candidate *)(tallies + images + 1); }
+INLINE global Candidate *survivors_of(global Tally *tallies, int images) {
+    return (global Candidate *)(tallies + images + 1);
+}
 
 // An overflowing pile is left alone.
 INLINE int pile_size(global const Tally *tally, int capacity) { return tally->found > capacity ? 0 : tally->found; }

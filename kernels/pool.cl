@@ -67,7 +67,8 @@ kernel void pool_global_average(global const input_t *x, global float *y, int ba
     // Summing in blocks keeps a large plane's total from swamping each new value.
     const int block = 256 * ITEMS * LANES;
     floatv sums = 0.0f;
-    const bool in_fours = LANES == 1 && pack == 1 && cells % 4 == 0;  // a GPU reaches its bandwidth only with wide reads
+    // A GPU reaches its bandwidth only with wide reads.
+    const bool in_fours = LANES == 1 && pack == 1 && cells % 4 == 0;
     for (int begin = 0; in_fours && begin < cells / 4; begin += block) {
         const int end = min(begin + block, cells / 4);
         float4 part = 0.0f;

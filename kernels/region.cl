@@ -83,8 +83,10 @@ kernel void region_cells(global const input_t *x, global float *y, int batch, in
         }
         for (int e = first_joint; e < entries; e++) sum += raised[MIN(e, KEPT_CLASSES - 1)] = exp_lanes(ENTRY(e) - top);
         const floatv share = 1.0f / sum;
-        for (int e = first_joint; e < entries; e++)
-            store_run((e < KEPT_CLASSES - 1 ? raised[e] : exp_lanes(ENTRY(e) - top)) * share, y + e * cells + cell, count);
+        for (int e = first_joint; e < entries; e++) {
+            const floatv v = e < KEPT_CLASSES - 1 ? raised[e] : exp_lanes(ENTRY(e) - top);
+            store_run(v * share, y + e * cells + cell, count);
+        }
     }
 }
 

@@ -69,7 +69,8 @@ INLINE void fill_tile(local Pack *tile, Maps maps) {
         for (int cell = 0; cell < whole; cell += 8) {
             float8 v[8];
 #pragma unroll
-            for (int d = 0; d < 8; d++) v[d] = load8(maps.first + MIN(part * 8 + d, maps.count - 1) * maps.plane_step + cell);
+            for (int d = 0; d < 8; d++)
+                v[d] = load8(maps.first + MIN(part * 8 + d, maps.count - 1) * maps.plane_step + cell);
             transpose(v);
 #pragma unroll
             for (int i = 0; i < 8; i++) ((local float8 *)(tile + cell + i))[part] = v[i];

@@ -32,7 +32,8 @@ SHARED void merge_sort(global Key *keys, global Key *spare, int count) {
     FOR_EACH(i, 0, count) {
         const Key key = keys[i];
         int place = i & -BLOCK;
-        for (int other = place, stop = MIN(place + BLOCK, count); other < stop; other++) place += before(keys[other], key);
+        for (int other = place, stop = MIN(place + BLOCK, count); other < stop; other++)
+            place += before(keys[other], key);
         spare[place] = key;
     }
     sync_group();

@@ -33,7 +33,8 @@ typedef struct {  // some sorted candidates, and where the keys of those that su
 INLINE global Candidate *member(Run run, int i) { return run.pile + slot_of(run.keys[i]); }
 
 INLINE void add_survivor(Run run, int i) {
-    run.survivors[GROUP == 1 ? run.tally->kept++ : atomic_inc(&run.tally->kept)] = make_key(0, run.pile, slot_of(run.keys[i]));
+    const int place = GROUP == 1 ? run.tally->kept++ : atomic_inc(&run.tally->kept);
+    run.survivors[place] = make_key(0, run.pile, slot_of(run.keys[i]));
 }
 
 #if GROUP == 1
@@ -87,7 +88,8 @@ INLINE int bits_below(local const uint *bits, int stop) {
 // with its own. It is dead once one of those is kept, and kept once all of them are dead.
 INLINE void suppress_hard(Run all, Shelf kept, Rule rule, local Round *round) {
     int count = 0;  // on the shelf, which holds what is kept of the run that the last round ended in
-    for (int begin = 0; begin < all.size && (rule.class_aware || (count < rule.limit && begin < rule.depth)); begin += ITEMS) {
+    const int stop = rule.class_aware ? all.size : MIN(all.size, rule.depth);
+    for (int begin = 0; begin < stop && (rule.class_aware || count < rule.limit); begin += ITEMS) {
         const int at = MIN(begin + ITEM, all.size - 1), word = ITEM / 32;
         const uint run = run_of(all.keys[at]), bit = 1u << ITEM % 32;
         const Shape shape = shape_of(member(all, at), rule);

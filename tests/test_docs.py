@@ -1,0 +1,74 @@
+"""The manual: its examples run, and it leaves out no command, key, preset or operator."""
+
+import os
+import re
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+
+from detectpp import ops
+from detectpp.cli.app import COMMANDS
+from detectpp.models.load import load_model, preset_names
+from detectpp.models.model import KEYS
+from helpers import EXAMPLES, ROOT
+
+PAGES = [ROOT / "README.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(*languages):
+    return [
+        pytest.param(language, code, id=f"{page.stem}-{at}")
+        for page in PAGES
+        for at, (language, code) in enumerate(re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+        if language in languages
+    ]
+
+
+@pytest.mark.parametrize(("language", "code"), blocks("sh", "python"))
+def test_an_example_runs(language, code, tmp_path):
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
+    command = ["bash", "-eo", "pipefail", "-c"] if language == "sh" else [sys.executable, "-c"]
+    done = subprocess.run(
+        [*command, code], cwd=tmp_path, env=os.environ | {"PATH": path}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("language", "code"), blocks("toml"))
+def test_a_model_file_loads(language, code, tmp_path):
+    (tmp_path / "m.toml").write_text(code)
+    assert load_model(tmp_path / "m.toml", {}).labels
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_ends_with_an_example_and_has_the_options_that_the_manual_shows(cli, command):
+    shown = cli(command, "--help", env={"COLUMNS": "200"}).out.decode()
+    assert shown.strip().splitlines()[-1].strip().startswith(f"Example: detectpp {command}")
+    uses = re.findall(rf"detectpp {command} ([^|#\n`]*)", "".join(page.read_text("utf-8") for page in PAGES) + shown)
+    assert all(f"{option} " in shown for use in uses for option in re.findall(r"--[a-z-]+", use))
+
+
+@pytest.mark.parametrize(
+    ("page", "names"),
+    [
+        ("commands", COMMANDS),
+        ("models", [*KEYS, *preset_names()]),
+        ("operators", [name for name in ops.__all__ if name.islower()]),
+    ],
+)
+def test_nothing_is_left_out(page, names):
+    text = (ROOT / f"docs/{page}.md").read_text("utf-8")
+    assert [name for name in names if f"`{name}`" not in text] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, section in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        text = (page.parent / (target or page.name)).read_text("utf-8")
+        headings = [
+            re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in re.findall("#+ .*", text)
+        ]
+        assert not section or section in headings
