@@ -11,7 +11,7 @@ from detectpp.arrays import Array
 from detectpp.detections import Detections
 from detectpp.devices.reference import candidates
 from detectpp.geometry import Size, size_text
-from detectpp.models import clues
+from detectpp.models import clues, identify
 from detectpp.models.clues import Clues
 from detectpp.models.reading import Reading
 from detectpp.timing import stage
@@ -28,26 +28,40 @@ class Fault(NamedTuple):
 
 
 class Watch:
-    """Warns of each kind of fault once in a run. A full look costs more than decoding, so few frames get one."""
+    """Warns of each kind of fault once in a run.
+
+    A full look costs more than decoding, so it goes to the first image, the first with boxes, and a few whose
+    boxes are suspicious.
+    """
 
     def __init__(self) -> None:
         self._said: set[str] = set()
-        self._has_seen_boxes = False
+        self._looks = {"first": 1, "boxes": 1, "suspicious": 8}
 
     def look_at(self, name: str, reading: Reading, inputs: Sequence[Array], results: Sequence[Detections]) -> None:
         tensors, empty = inputs[: len(reading.search.quant)], [at for at, found in enumerate(results) if not found]
-        is_new = not self._has_seen_boxes and (len(empty) < len(results) or "empty" not in self._said)
         with stage("look for faults"):
-            found = list(value_faults(tensors)) if is_new or (empty and not tensors[0].any()) else []
-            if is_new and results:
-                found += faults(reading, inputs, results[0].image_size)
-                self._has_seen_boxes = len(empty) < len(results)
+            images = [at for at, found in enumerate(results) if self._deserves_a_look(found)]
+            found = list(value_faults(tensors)) if images or (empty and not tensors[0].any()) else []
+            found += [fault for at in images for fault in faults(reading, inputs, results[at].image_size, at)]
             for kind, message in found:
-                if kind not in self._said:
-                    log.warning("%s: %s", name, message)
+                self._say_once(kind, logging.WARNING, f"{name}: {message}")
             if empty and "empty" not in self._said and reading.model.max_detections != 0:
-                log.info("%s: %s", name, no_detections(reading, best_scores(reading, tensors, empty[0])))
-            self._said.update([kind for kind, _ in found], ["empty"] if empty else [])
+                note = no_detections(reading, best_scores(reading, tensors, empty[0]))
+                self._say_once("empty", logging.INFO, f"{name}: {note}")
+
+    def _deserves_a_look(self, found: Detections) -> bool:
+        has_area = (found.xyxy[:, 2:] - found.xyxy[:, :2] > 2).all(1)
+        is_suspicious = len(found) > 1000 or (found.scores > 1).any() or has_area.sum() * 2 < len(found)
+        reasons = {"first": True, "boxes": len(found), "suspicious": is_suspicious}
+        due = [reason for reason, holds in reasons.items() if holds and self._looks[reason]]
+        self._looks |= {reason: self._looks[reason] - 1 for reason in due}
+        return bool(due)
+
+    def _say_once(self, kind: str, level: int, message: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            log.log(level, "%s", message)
 
 
 def value_faults(tensors: Sequence[Array]) -> Iterator[Fault]:
@@ -62,14 +76,31 @@ def value_faults(tensors: Sequence[Array]) -> Iterator[Fault]:
         yield Fault("all-zeros", "the tensors are all zeros; was the output read before the network had run?")
 
 
-def faults(reading: Reading, inputs: Sequence[Array], image_size: Size | None) -> Iterator[Fault]:
-    """The faults of a frame under a reading. `inputs` are its tensors, and then any priors."""
-    seen = Clues(inputs, reading.search.quant, reading.form.batch)
+def faults(reading: Reading, inputs: Sequence[Array], image_size: Size | None, image: int = 0) -> list[Fault]:
+    """The faults of one image under a reading. `inputs` are the frame's tensors, and then any priors."""
+    seen = Clues(inputs, reading.search.quant, reading.form.batch, only=image)
     if not all(tensor.size for tensor in inputs):
-        return
+        return []
     with np.errstate(all="ignore"):
+        pile, _ = candidates.find(reading.search, image, *inputs)
         found = [*_score_faults(reading, seen), *_unit_faults(reading, seen)]
-        yield from found or _place_faults(reading, inputs, image_size)
+        rival = _rival_faults(reading, inputs[: len(reading.search.quant)], is_unexplained=not found and not len(pile))
+        return [*rival, *found] or list(_place_faults(reading, pile, image_size))
+
+
+def _rival_faults(reading: Reading, tensors: Sequence[Array], is_unexplained: bool) -> Iterator[Fault]:
+    """Values that contradict the model are named if they suit another, or if they gave nothing."""
+    own = identify.weighed(reading, tensors)
+    if own.support != identify.Support.REFUTED:
+        return
+    others = identify.presets({"quant": reading.model.quant or None})
+    rival = identify.decided(identify.choices(identify.candidates(others, tensors)), tensors)
+    if rival and rival.model.name != own.name:
+        yield Fault("wrong-model", f"under {own.name}, {own.evidence[-1]}; try `model` {rival.model.name}")
+    elif is_unexplained:
+        yield Fault(
+            "wrong-model", f"under {own.name}, {own.evidence[-1]}; check `model`, and that no tensor is missing"
+        )
 
 
 def best_scores(reading: Reading, tensors: Sequence[Array], image: int) -> Array:
@@ -122,6 +153,12 @@ def _score_faults(reading: Reading, seen: Clues) -> Iterator[Fault]:
 
 def _unit_faults(reading: Reading, seen: Clues) -> Iterator[Fault]:
     model, head = reading.model, reading.form.heads[0]
+    if (
+        model.family == "ssd"
+        and len(model.quant) > 1
+        and (codes := seen.fields(head, head.boxes, 4)).min() >= 0 < codes.max()
+    ):
+        yield Fault("quant-order", "no box code is negative; check that `quant` follows the order of the tensors")
     if not model.decoded or reading.form.kind not in ("rows", "listed rows"):
         return
     reach = seen.reach(seen.fields(head, head.boxes, 4))
@@ -133,9 +170,8 @@ def _unit_faults(reading: Reading, seen: Clues) -> Iterator[Fault]:
         )
 
 
-def _place_faults(reading: Reading, inputs: Sequence[Array], image_size: Size | None) -> Iterator[Fault]:
+def _place_faults(reading: Reading, pile: Array, image_size: Size | None) -> Iterator[Fault]:
     size, model = reading.form.input_size, reading.model
-    pile, _ = candidates.find(reading.search, 0, *inputs)
     boxes = pile["box"][pile["score"] > _CONFIDENT]
     if not size or not len(boxes):
         return

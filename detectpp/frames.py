@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
 
 from detectpp.arrays import Array, Shape
@@ -19,11 +20,12 @@ class Frame(NamedTuple):
     @property
     def name(self) -> str:
         names = list(dict.fromkeys(map(name_of, self.paths)))
+        names[1:] = [Path(name).name for name in names[1:]]
         return ", ".join(names) if len(names) < 4 else f"{names[0]} and {len(names) - 1} more"
 
 
-Counter = Callable[[Sequence[Shape]], int | None]
-"""From the shapes so far, how many tensors make a frame, or None if it is too soon to say."""
+Counter = Callable[[Sequence[Array]], int | None]
+"""From the tensors so far, how many tensors make a frame, or None if it is too soon to say."""
 
 
 def frames(bundles: Iterable[Bundle], count_of: Counter) -> Iterator[Frame]:
@@ -38,7 +40,7 @@ def frames(bundles: Iterable[Bundle], count_of: Counter) -> Iterator[Frame]:
             continue
         held.append(bundle)
         if not count:
-            count = count_of([one.arrays[0].shape for one in held])
+            count = count_of([one.arrays[0] for one in held])
         while count and len(held) >= count:
             yield _joined(held[:count])
             held = held[count:]
@@ -66,9 +68,9 @@ def counter(models: Sequence[Model], known: int | None = None) -> Counter:
     def fit(shapes: Sequence[Shape]) -> bool:
         return any(identify.fitting(models, shapes))
 
-    def count_of(shapes: Sequence[Shape]) -> int | None:
-        count, half = len(shapes), len(shapes) // 2
-        if known or _is_whole(models, shapes):
+    def count_of(tensors: Sequence[Array]) -> int | None:
+        shapes, count, half = [tensor.shape for tensor in tensors], len(tensors), len(tensors) // 2
+        if known or _is_whole(models, tensors):
             return known or count
         if fit(shapes):
             return None
@@ -83,12 +85,14 @@ def counter(models: Sequence[Model], known: int | None = None) -> Counter:
     return count_of
 
 
-def _is_whole(models: Sequence[Model], shapes: Sequence[Shape]) -> bool:
+def _is_whole(models: Sequence[Model], tensors: Sequence[Array]) -> bool:
     """Whether nothing can follow. For a model that is not known, only rows of a preset's own classes show that."""
     for model in models:
         with suppress(InputError):
-            form = forms.match(model, shapes)
+            form = forms.match(model, [tensor.shape for tensor in tensors])
             is_telling = form.kind == "rows" and model.task == "boxes" and form.classes in (2, model.likely_classes)
             if not form.may_grow and (len(models) == 1 or is_telling):
                 return True
+            if len(models) == 1 and form.kind == "rows" and tensors[0].dtype.kind == "f" and (tensors[0] > 64).any():
+                return True  # it has boxes in pixels, so it is not scores that await their boxes
     return False

@@ -89,10 +89,13 @@ def test_quant_goes_to_each_tensor_in_order(cli):
     assert cli("decode scores.npy boxes.npy --model yolov8 --quant 1/256,-128 --quant 4,3").rows == [CAT_ROW]
 
 
-def test_a_stream_is_live():
-    with helpers.start("region - --model", FASTEST) as process:
+@pytest.mark.parametrize(
+    ("model", "frame"), [(FASTEST, list(map(np.load, HEADS))), ("yolov8", [flat_v8((99, 9, 9, 9, 0, 0.9), classes=3)])]
+)
+def test_a_stream_is_live(model, frame):
+    with helpers.start("decode - --model", model) as process:
         for image in range(3):
-            process.stdin.write(npy(*map(np.load, HEADS)))
+            process.stdin.write(npy(*frame))
             process.stdin.flush()
             assert json.loads(process.stdout.readline())["image"] == image
         process.stdin.close()

@@ -78,6 +78,11 @@ def test_an_oblong_input_is_not_taken_for_the_square_with_as_many_rows():
             Decoder("yolov8", device="numpy", **options)([x], (100, 100))
 
 
+def test_a_batch_may_have_a_spare_axis():
+    batch = np.concatenate([flat_v8(CAT, rows=1029)] * 2)
+    assert [found.labels for found in Decoder("yolov8", device="numpy")([batch[None]])] == [["cat"]] * 2
+
+
 def test_it_pickles_after_use():
     decoder = Decoder(FASTEST)
     heads = [np.load(file) for file in HEADS]
@@ -121,6 +126,10 @@ def zeros(*shapes, dtype=np.float32):
         ("ssd", {"priors": np.ones((2, 9, 4))}, zeros((1, 32), (1, 24)), "8 priors, but `priors` has 9"),
         ("ssd", {"priors": np.ones((8, 4))}, zeros((1, 32), (1, 24)), "need `prior_form`"),
         ("ssd", {}, zeros((1, 32), (1, 24)), "give `priors`"),
+        ("ssd", {"priors": np.ones((2, 8, 4))}, [np.ones((1, 32)), np.ones((1, 24))], "give `input_size`"),
+        (None, {"anchors": [1, 1], "softmax": True}, [np.ones((1, 7, 3, 3))], "give `input_size`"),
+        ("yolov8-pose", {}, zeros((1, 20, 2100)), "give `keypoints`"),
+        ("yolov7", {}, [np.float32([[0, 5, 5, 50, 60, 2, 0.9]])], "been through NMS"),
         ("yolov8", {"score": 0.5}, [], "no key 'score'"),
         ("yolov8", {"score_threshold": 25}, [], "from 0 to 1"),
         ("yolo8", {}, [], "did you mean yolov8"),

@@ -164,7 +164,7 @@ def test_roles_of_one_shape_need_their_order():
 def test_flat_v8_either_way_round(classes, device):
     x = flat_v8((100, 50, 40, 20, classes - 1, 0.9), classes=classes, rows=1029)
     fractions = x / np.float32([224] * 4 + [1] * classes)[:, None]
-    for tensors in ([x], [x.transpose(0, 2, 1)], [fractions], [x[0]], split([x], 4)):
+    for tensors in ([x], [x.transpose(0, 2, 1)], [fractions], [x[0]], split([x], 4), [x[:, :, None]], [x[..., None]]):
         found = one("yolov8", tensors, device)
         assert found.xyxy == centred(100, 50, 40, 20)
         assert found.labels == ["toothbrush" if classes == 80 else str(classes - 1)]
@@ -180,6 +180,7 @@ def test_end_to_end_rows_are_taken_as_they_come(device):
             assert found.labels == ["car", "car"]
     assert len(one("yolo26", [rows], device, nms="hard")) == 1
     assert len(one("yolo26", [rows[:, :0]], device)) == 0
+    assert len(one("yolo26", [rows[:, :6]], device)) == len(one("yolo26", [np.where(rows, rows, -1)], device)) == 2
     with pytest.raises(InputError, match="sixth column"):
         one("yolo26", [np.random.default_rng(0).random((1, 300, 6))])
 

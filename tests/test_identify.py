@@ -187,3 +187,40 @@ def test_inspect_takes_any_tensors(cli):
     assert "--quant SCALE,ZERO" in cli("inspect -", stdin=npy(flat_v8().astype(np.int8))).out.decode()
     odd = npy(np.float32(np.nan), np.arange(3), np.zeros((0, 7)), np.ones((1, 2, 3, 4, 5, 6)))
     assert "NaN in 1 of its 1 values" in cli("inspect -", stdin=odd).out.decode()
+
+
+@pytest.mark.parametrize("model", ["yolov8-pose", None])
+@pytest.mark.parametrize(("count", "size"), [(1, 3), (5, 3), (21, 3), (17, 2), (4, 2)])
+def test_any_number_of_keypoints(corpus, model, count, size):
+    case = real.case(corpus, "yolov8n-pose/sidewalk")
+    points = np.arange(count) % 17
+    x = case.tensors[0][:, [*range(5), *(5 + 3 * points[:, None] + np.arange(size)).flat]]
+    (found,) = Decoder(model, device="numpy")([x], case.image_size)
+    expected = np.array([row["keypoints"] for row in case.expected()])[:, points]
+    np.testing.assert_allclose(found.keypoints[..., :2], expected[..., :2], atol=0.5)
+
+
+@pytest.mark.parametrize(
+    ("name", "model"),
+    [("yolov5n-export/camera", "yolov8"), ("yolox-nano/coffee", "yolov8"), ("yolo26n-end2end/coffee", "rtdetr")],
+)
+def test_a_wrong_model_is_named(corpus, name, model):
+    assert "wrong-model" in faults(model, real.case(corpus, name).tensors)
+
+
+def test_missing_tensors_are_noticed(corpus):
+    with pytest.raises(InputError, match="suit no preset"):
+        Decoder(device="numpy")(real.case(corpus, "yolov8n-seg/bus-stop").tensors[:1])
+    assert faults("yolov8", real.case(corpus, "yolov8n-split/coffee").tensors[1::2]) == ["wrong-model"]
+
+
+def test_swapped_quant_pairs_are_named(corpus):
+    case = real.case(corpus, "ssd-mobilenet-v1-uint8/camera")
+    assert "quant-order" in faults(case.model, case.tensors, quant=case.options["quant"][::-1])
+
+
+def test_a_fault_in_a_later_image_is_named(cli, corpus):
+    (healthy,) = real.case(corpus, "yolov8n/coffee").tensors
+    doubled = np.concatenate([healthy[:, :4], sigmoid(healthy[:, 4:])], 1)
+    assert "applied twice" in cli("decode - -m yolov8", stdin=npy(healthy, doubled)).err
+    assert "applied twice" in cli("inspect -", stdin=npy(np.concatenate([healthy, doubled]))).out.decode()

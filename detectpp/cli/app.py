@@ -74,7 +74,7 @@ def run(arguments: list[str]) -> int:
         status = make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False)
     except _UsageError as error:
         command = f"detectpp {arguments[0]}" if arguments[0] in COMMANDS else "detectpp"
-        status = console.fail(f"{' '.join(error.format_message().split()).rstrip('.')}; see {command} --help", 2)
+        status = console.fail(f"{' '.join(error.format_message().split()).rstrip('.')} (see {command} --help)", 2)
     except DetectppError as error:
         status = console.fail(str(error), 2 if isinstance(error, InputError) else 1)
     except MemoryError:

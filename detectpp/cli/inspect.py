@@ -81,7 +81,9 @@ def _report(decoder: Decoder, frame: Frame, pictures: Pictures) -> dict[str, Any
     faults, histogram = list(diagnosis.value_faults(frame.arrays)), None
     if reading and reading.form.batch and not lacks_quant:
         (photo,) = pictures.photos(frame.paths, 0, 1)
-        faults += diagnosis.faults(reading, decoder.inputs(tensors, reading), photo.size if photo else None)
+        inputs, size = decoder.inputs(tensors, reading), photo.size if photo else None
+        each = [diagnosis.faults(reading, inputs, size, image) for image in range(min(reading.form.batch, 32))]
+        faults += {fault.kind: fault for found_in_one in each[::-1] for fault in found_in_one}.values()
         scores = diagnosis.best_scores(reading, tensors, 0)
         histogram = {"edges": _EDGES, "counts": np.histogram(scores.clip(0, 1), _EDGES)[0].tolist()}
         if not (scores > reading.model.score_threshold).any():

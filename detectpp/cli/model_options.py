@@ -81,6 +81,7 @@ class Families:
         str | None, _option(_READING, "Which comes first, of tensors of one shape.", metavar="boxes,scores")
     ] = None
     keypoints: Annotated[int | None, _option(_READING, "The keypoints of an object.", metavar="17")] = None
+    keypoint_size: Annotated[int | None, _option(_READING, "2, or 3 with visibility.", metavar="3")] = None
     priors: Annotated[str | None, _option("SSD", "Priors, as from `detectpp priorbox`.", metavar="FILE")] = None
     prior_form: Annotated[
         str | None, choice("The columns of bare (P, 4) priors", PRIOR_FORMS, "--prior-form", panel="SSD")

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,6 +14,8 @@ from detectpp import geometry
 from detectpp.errors import InputError
 from detectpp.io import npy
 from detectpp.io.records import Record, numbers, to_json, to_rows
+
+log = logging.getLogger("detectpp")
 
 
 class Encoder:
@@ -125,6 +128,8 @@ class Coco(Json):
             if name in self._by_name or standard not in self._categories:
                 return self._by_name.get(name, standard)
         if not self._categories:
+            if label == str(class_id) and not self._classes:
+                log.info("the classes have no names, so each category_id is the class_id; for COCO's, give `labels`")
             return class_id
         in_order = sorted(self._categories)
         is_in_order = len(names) == len(in_order) and not any(

@@ -148,6 +148,8 @@ def _from_json(record: Any, number: int) -> Record:
     rows = record.get("detections") if isinstance(record, dict) else None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise InputError('has no list of "detections"; expected records as `detectpp decode` writes them')
+    if rows and "bbox" in rows[0] and "box" not in rows[0]:
+        raise InputError("holds COCO results, which are written but not read; save the detections as json or jsonl")
     try:
         found = _detections(record, rows)
         image = checks.whole("image", record.get("image", number), 0, 2**53)

@@ -93,7 +93,8 @@ def extra_fields(model: Model, shared: int) -> int:
         return {"boxes": 0, "oriented": 1, "segment": model.mask_channels}[model.task]
     if not model.keypoints and model.classes and shared > model.classes:
         return (shared - model.classes) // model.keypoint_size * model.keypoint_size or model.keypoint_size
-    return (model.keypoints or 17) * model.keypoint_size
+    usual = (model.keypoints or 17) * model.keypoint_size
+    return usual if model.keypoints or shared > usual else max(shared - 1, 2)  # which the values must then bear out
 
 
 def head_of(model: Model, blocks: list[Block], box_fields: int) -> tuple[Head, int] | None:

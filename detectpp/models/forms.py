@@ -39,12 +39,12 @@ def _match_yolo(model: Model, shapes: dict[int, Shape]) -> Form | None:
     elif model.task == "segment":
         return None
     shapes = {at: _unflattened(model, shape) for at, shape in shapes.items()}
-    has_maps = any(_is_map(model, shape) for shape in shapes.values())
     form = None
-    if model.family != "detr" and (has_maps or len(shapes) > 1 or any(len(shape) > 3 for shape in shapes.values())):
+    if model.family != "detr" and (len(shapes) > 1 or any(len(s) > 3 or _is_map(model, s) for s in shapes.values())):
         form = maps.match_maps(model, shapes)
-    if not form and not has_maps and (len(shapes) == 1 or model.family != "anchors"):
-        form = rows.match_rows(model, shapes)
+    if not form and (len(shapes) == 1 or model.family != "anchors"):
+        shapes = {at: _without_unit_side(shape) for at, shape in shapes.items()}
+        form = None if any(_is_map(model, shape) for shape in shapes.values()) else rows.match_rows(model, shapes)
     if not form or not prototypes:
         return form
     finer = form.kind != "maps" or all(head.width < prototypes.width for head in form.heads)
@@ -74,9 +74,15 @@ def _is_map(model: Model, shape: Shape) -> bool:
         could_be = channels <= 2048 and (
             has_batch_axis or (grid[0] == grid[1] and not rows.sizes_with(model, channels))
         )
-        if max(grid) <= (16 if has_batch_axis else 4) * min(grid) and (could_be or channels in expected):
+        most = 16 if has_batch_axis and not rows.sizes_with(model, max(grid)) else 4  # times as long as wide
+        if max(grid) <= most * min(grid) and (could_be or channels in expected):
             return True
     return False
+
+
+def _without_unit_side(shape: Shape) -> Shape:
+    """Runtimes that know only four axes store rows as a map one cell high, or wide."""
+    return (*shape[:2], max(shape[2:])) if len(shape) == 4 and min(shape[2:]) == 1 and max(shape[2:]) > 16 else shape
 
 
 def _unflattened(model: Model, shape: Shape) -> Shape:

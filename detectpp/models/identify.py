@@ -78,7 +78,7 @@ def candidates(models: Sequence[Model], tensors: Sequence[Array]) -> list[Candid
             found.append(Candidate(model.name, None, Support.POSSIBLE, [str(error)], is_complete=False))
             continue
         if len(models) == 1 or not _has_a_twin(reading):
-            found.append(_weighed(reading, Clues(tensors, reading.search.quant, reading.form.batch)))
+            found.append(weighed(reading, tensors))
     return sorted(found, key=lambda one: (-one.support, not _has_own_classes(one)))
 
 
@@ -124,6 +124,8 @@ def as_options(reading: Reading) -> list[str]:
         "input_size": form.input_size and size_text(form.input_size),
         "resize": model.resize,
         "classes": form.kind != "listed rows" and form.classes,
+        "keypoints": model.keypoints not in (None, 17) and model.keypoints,
+        "keypoint_size": model.keypoint_size != 3 and model.keypoint_size,
         "layout": "nchw" if view.cell_step < view.field_step else "nhwc" if view.cell_step > view.field_step else None,
         "values": reading.final and model.values,
     }
@@ -147,8 +149,9 @@ def _has_a_twin(reading: Reading) -> bool:
     return kind == "rows" and (model.name in _ANCHORED or model.name.startswith("yolo26"))
 
 
-def _weighed(reading: Reading, seen: Clues) -> Candidate:
+def weighed(reading: Reading, tensors: Sequence[Array]) -> Candidate:
     model, form = reading.model, reading.form
+    seen = Clues(tensors, reading.search.quant, form.batch)
     candidate = Candidate(model.name, reading)
     for holds, claim, denial in _tests(reading, seen):
         candidate.evidence.append(claim if holds else denial)
@@ -190,6 +193,14 @@ def _tests(reading: Reading, seen: Clues) -> Iterator[_Test]:
         yield busy < 0.4, "most rows score low", f"{busy:.0%} of the rows would be objects"
     yield from _box_tests(reading, boxes)
 
+    if form.kind == "rows" and reading.shown:
+        first = head.objectness or head.scores
+        count = bool(head.objectness) + form.classes + form.extras * (model.task == "pose")
+        is_joined = not head.extras or head.extras.tensor == first.tensor
+        if is_joined and first.tensor == head.scores.tensor:
+            has_points = bool(clues.keypoints_in(seen.fields(head, first, count), boxes))
+            words = "some fields follow the boxes, as keypoints do", "no fields follow the boxes"
+            yield has_points == (model.task == "pose"), *(words if model.task == "pose" else words[::-1])
     if form.kind == "rows" and model.family != "detr" and model.task != "pose":
         first = head.objectness or head.scores
         rest = form.classes - (not head.objectness)
@@ -207,9 +218,11 @@ def _tests(reading: Reading, seen: Clues) -> Iterator[_Test]:
 
 def _box_tests(reading: Reading, boxes: Array) -> Iterator[_Test]:
     model, head = reading.model, reading.form.heads[0]
-    used = boxes[boxes.any(1)]
+    used = boxes[boxes.any(1) & (boxes != -1).any(1)]
+    if not len(used):
+        return
     if head.coding == Coding.CORNERS:
-        yield clues.are_corners(boxes, 1), "the boxes are corners", "as corners, the boxes would be inside out"
+        yield clues.are_corners(used, 1), "the boxes are corners", "as corners, the boxes would be inside out"
     elif head.coding == Coding.CENTRE:
         yield (np.mean(used < 0, axis=0) < 0.1).all(), "the boxes are positive", "many boxes would be negative"
         if not model.normalized and "normalized" not in model.given and len(used) > 100:

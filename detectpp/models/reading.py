@@ -40,7 +40,7 @@ class Reading:
     @property
     def in_fractions(self) -> bool:
         """Whether boxes come out as fractions of an input of unknown size."""
-        return not self.form.input_size and self.model.normalized is not False
+        return not self.form.input_size and (self.model.normalized or not self.form.kind.endswith("rows"))
 
 
 def read_frame(model: Model, tensors: Sequence[Array], follow_boxes: bool = False) -> Reading:
@@ -50,6 +50,8 @@ def read_frame(model: Model, tensors: Sequence[Array], follow_boxes: bool = Fals
     seen, note, shown = Clues(tensors, quant, form.batch), "", None
     if form.kind == "rows":
         model, form = _kind_of_rows(model, form, seen)
+    if model.task == "pose" and not model.keypoints:
+        model, form = _count_keypoints(model, form, seen)
     forms.check_classes(model, form)
     if form.kind in ("rows", "listed rows"):
         model, form, note, shown = _decoded_rows(model, form, seen, follow_boxes)
@@ -59,6 +61,7 @@ def read_frame(model: Model, tensors: Sequence[Array], follow_boxes: bool = Fals
             raise InputError(note)
         form = rows.as_grids(model, form, size)
     model, form = _activation(model, form, seen)
+    note = note if note or form.input_size else "the input's size is not known; give `input_size`"
 
     is_selected = form.kind == "listed rows" or (model.end_to_end and form.heads[0].coding != Coding.CENTRE)
     is_oriented = model.task == "oriented"
@@ -109,11 +112,16 @@ def _kind_of_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
     """Tell a model's own selection, and raw offsets, from decoded rows."""
     head = form.heads[0]
     boxes, is_dense = seen.fields(head, head.boxes, 4), bool(rows.sizes_with(model, head.rows))
+    if not is_dense and model.task == "boxes":
+        _refuse_finished_rows(head, seen)
     if rows.may_be_listed(form) and (model.end_to_end or not (is_dense or model.classes == 2)):
         scores, ids = seen.fields(head, head.scores, 2).T
+        ids = ids[(ids != -1) | (scores > 0)]  # which is how some exports pad
         is_quantised = seen.tensors[head.scores.tensor].dtype.kind != "f"
         whole = clues.are_whole(ids, seen.quant[head.scores.tensor].scale if is_quantised else 0 if is_dense else 1e-3)
-        ranked = bool((np.diff(scores) <= 0).all()) and (model.task == "oriented" or clues.are_corners(boxes, 1))
+        ranked = bool((np.diff(scores) <= 0).all()) and (
+            model.task == "oriented" or clues.are_corners(boxes[scores > 0], 1)
+        )
         seen.blank |= not scores.any()
         if whole and (model.end_to_end or ranked or not scores.any()):
             return replace(model, decoded=True), rows.as_listed(form)
@@ -126,6 +134,34 @@ def _kind_of_rows(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
         model = replace(model, decoded=False)
         return model, forms.match(model, [tensor.shape for tensor in seen.tensors])
     return replace(model, decoded=True), form
+
+
+def _count_keypoints(model: Model, form: Form, seen: Clues) -> tuple[Model, Form]:
+    """Seventeen is only the usual number. Decoded rows show their own."""
+    head = form.heads[0]
+    if form.kind == "rows" and head.extras and head.extras.tensor == head.scores.tensor:
+        fields = seen.fields(head, head.scores, form.classes + form.extras)
+        if found := clues.keypoints_in(fields, seen.fields(head, head.boxes, 4)):
+            model = replace(model, keypoints=(fields.shape[1] - found[0]) // found[1], keypoint_size=found[1])
+            return model, forms.match(model, [tensor.shape for tensor in seen.tensors])
+    if not model.classes and form.extras != 17 * model.keypoint_size:
+        raise InputError(f"{form.extras + form.classes} fields are not some classes and 17 keypoints; give `keypoints`")
+    return model, form
+
+
+def _refuse_finished_rows(head: Head, seen: Clues) -> None:
+    """YOLOv7's export with NMS has seven columns, as rows with two classes do."""
+    if seen.tensors[0].shape[-1] == 7 and len(seen.tensors) == 1 and head.boxes.field_step == 1:
+        columns = seen.fields(head, head.boxes, 7)
+        if (
+            not (columns[:, [0, 5]] % 1).any()
+            and clues.are_corners(columns[:, 1:5], 1)
+            and seen.reach(columns[:, 4]) > 2
+        ):
+            raise InputError(
+                "these rows of image, corners, class and score have been through NMS; "
+                "save their columns [0, 5, 6, 1, 2, 3, 4] as detections for `detectpp draw`"
+            )
 
 
 def _look_raw(model: Model, form: Form, boxes: Array, seen: Clues) -> bool:

@@ -34,7 +34,7 @@ def match_rows(model: Model, shapes: dict[int, Shape]) -> Form | None:
         forms,
         lambda form: model.end_to_end and may_be_listed(form) and not sizes_with(model, form.heads[0].rows),
         lambda form: form.classes == model.likely_classes,
-        lambda form: model.end_to_end and may_be_listed(form),
+        lambda form: model.end_to_end and may_be_listed(form) and _fields_last(form),
         lambda form: bool(sizes_with(model, form.heads[0].rows)),
         lambda form: _fields_last(form) == (model.layout == "nhwc") and model.layout != "auto",
         lambda form: _fields_last(form) and model.family != "yolov8" and not _is_square(shapes),
