@@ -9,7 +9,7 @@ demo: .venv/has-detectpp
 	@echo "The picture is demo.png."
 
 test: .venv/has-test
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

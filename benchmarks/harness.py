@@ -64,6 +64,10 @@ def medians(calls: dict[str, Call], seconds: float, rounds: int = 5) -> dict[str
 HEADER = "| Work | detectpp, ms | Peers, ms | Times faster | Must | Aim | Times the floor |\n" + "| --- " * 7 + "|"
 
 
+def _ms(time: float) -> str:
+    return f"{time:.3g}" if time < 999 else f"{time:.0f}"
+
+
 def run(title: str, race: Race) -> tuple[str, bool]:
     """A row of the table, and whether the race's Must holds."""
     peers, beside = _available(race.peers), _available(race.beside)
@@ -78,10 +82,10 @@ def run(title: str, race: Race) -> tuple[str, bool]:
     def verdict(target: float | None) -> str:
         return "" if target is None or np.isnan(ratio) else f"{target:g} {'met' if ratio >= target else '**missed**'}"
 
-    others = [f"{name} {times[name]:.3g}" for name in peers] + [f"({name} {times[name]:.3g})" for name in beside]
+    others = [f"{name} {_ms(times[name])}" for name in peers] + [f"({name} {_ms(times[name])})" for name in beside]
     cells = [
         title,
-        f"{times['ours']:.3g}",
+        _ms(times["ours"]),
         ", ".join(others),
         "" if np.isnan(ratio) else f"{ratio:.2f}" + " of the floor's speed" * race.against_floor,
         verdict(race.must),

@@ -90,6 +90,8 @@ def faults(reading: Reading, inputs: Sequence[Array], image_size: Size | None, i
 
 def _rival_faults(reading: Reading, tensors: Sequence[Array], is_unexplained: bool) -> Iterator[Fault]:
     """Values that contradict the model are named if they suit another, or if they gave nothing."""
+    if reading.shown and reading.form.classes == reading.model.likely_classes:
+        return
     own = identify.weighed(reading, tensors)
     if own.support != identify.Support.REFUTED:
         return

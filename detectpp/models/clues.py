@@ -89,25 +89,26 @@ def are_corners(boxes: Array, least: int = _MANY) -> bool:
     return len(boxes) >= least and bool(np.mean((boxes[:, 2:] >= boxes[:, :2]).all(1)) > 0.95)
 
 
-def _correlated(a: Array, b: Array) -> bool:
-    return len(a) > _MANY and a.std() > 0 and b.std() > 0 and bool(np.corrcoef(a, b)[0, 1] > 0.8)
+def _follow(columns: Array, trend: Array) -> Array:
+    """Which columns rise with a trend, by their correlation."""
+    a, b = columns - columns.mean(0, dtype=np.float64), trend - trend.mean(dtype=np.float64)
+    return np.asarray(b @ a > 0.8 * np.sqrt((a * a).sum(0) * (b @ b)))
 
 
 def sweep_down(boxes: Array) -> bool:
     """Whether the first rows move down the picture, as decoded boxes follow their cells."""
-    down = boxes[: len(boxes) // 5, 1].astype(np.float64)
-    return _correlated(down, np.arange(len(down)))
+    down = boxes[: len(boxes) // 5, 1:2]
+    return len(down) > _MANY and bool(_follow(down, np.arange(len(down)))[0])
 
 
 def keypoints_in(fields: Array, boxes: Array) -> tuple[int, int] | None:
     """Where keypoints start among some fields, and the size of each: they lie near their boxes."""
-    step = len(fields) // 400 | 1
-    fields, (x, y) = fields[::step].T.astype(np.float64), boxes[::step, :2].T.astype(np.float64)
-    starts = (at for at in range(1, len(fields) - 1) if _correlated(fields[at], x) and _correlated(fields[at + 1], y))
-    first = next(starts, None)
-    if first is None:
+    if len(fields) <= _MANY:
         return None
-    return first, 2 if first + 2 == len(fields) or next(starts, None) == first + 2 else 3
+    sample = slice(None, None, len(fields) // 400 | 1)
+    across, down = (_follow(fields[sample], boxes[sample, axis]) for axis in (0, 1))
+    starts = (np.flatnonzero(across[1:-1] & down[2:]) + 1).tolist()
+    return (starts[0], 2 if starts[0] + 2 in (fields.shape[1], *starts) else 3) if starts else None
 
 
 def are_products(objectness: Array, scores: Array) -> bool:
