@@ -32,7 +32,7 @@ INLINE Candidate as_class(Candidate row, int class_id, float score) {
 
 // Adds each class of one row that passes, or only the best. No score field at or below `hopeless` can pass;
 // under a softmax, that bound is on the field less the row's largest. If `only` is not -1, it is the best class.
-SHARED void examine(global const Head *head, Tensors in, Place at, int only, Pile pile) {
+SHARED void examine(global const Head *head, Tensors in, Place at, int only, Pile *pile) {
     const float threshold = head->score_threshold, hopeless = head->hopeless;
     const int classes = head->num_classes, background = head->background;
     const bool logits = head->logits, joint = logits && head->softmax;
@@ -72,7 +72,7 @@ SHARED void examine(global const Head *head, Tensors in, Place at, int only, Pil
         }
     }
     if (best >= 0) add_candidate(pile, as_class(row, best, best_score));
-    if (damaged) atomic_inc(&pile.tally->dropped);
+    if (damaged) atomic_inc(&pile->tally->dropped);
 }
 
 // Whether any of `count` neighbouring values is above `hopeless`, or NaN.
@@ -122,23 +122,23 @@ INLINE intv planes_with(floatv top, global const input_t *p, int planes, int ste
     return first;
 }
 
-// A work-item takes RUNS runs of LANES cells, of one anchor in one image.
+// A work-item takes a stretch of the cells of one anchor in one image.
 kernel void find_candidates(global const Head *head, global const input_t *gate, global const uchar *boxes,
                             global const uchar *scores, global const uchar *objectness,
                             global const uchar *class_ids, global const uchar *extras,
                             global const float *anchors, global const float *priors, global Candidate *pile,
                             global Tally *tallies, int capacity) {
-    const int cells = head->height * head->width, parts = ceil_div(cells, RUNS * LANES);
-    const int block = get_global_id(0) / parts, begin = get_global_id(0) % parts * RUNS * LANES;
-    const int count = min(RUNS * LANES, cells - begin), fields = head->gate_fields;
+    const Stretch mine = my_stretch(head->batch * head->num_anchors, head->height * head->width);
+    const int begin = mine.begin, count = mine.end - begin, fields = head->gate_fields;
     const int cell_step = head->gate.cell_step, field_step = head->gate.field_step;
     const float hopeless = head->gate_hopeless;
-    Place at = {block / head->num_anchors, block % head->num_anchors, begin};
-    if (at.image >= head->batch) return;
+    Place at = {mine.block / head->num_anchors, mine.block % head->num_anchors, begin};
+    if (count <= 0) return;
     gate += first_field(&head->gate, at);
 
     const Tensors in = {boxes, scores, objectness, class_ids, extras, anchors, priors};
-    const Pile own = pile_of(pile, tallies, capacity, at.image);
+    Pile own;
+    open_pile(&own, pile, tallies, capacity, at.image);
 
     // Where each field is a plane, eight at a time is as many streams as a CPU fetches ahead.
     const int runs = cell_step == 1 && (field_step > 1 || fields == 1) ? count / LANES : 0;
@@ -156,7 +156,7 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
         write_lanes(head->gate_picks < 0 ? -1 : planes_with(tops[run], gate + run * LANES, fields, field_step), best);
         for (int lane = 0; lane < LANES; lane++) {
             at.cell = begin + run * LANES + lane;
-            if (is_hopeful[lane]) examine(head, in, at, best[lane] < 0 ? -1 : head->gate_picks + best[lane], own);
+            if (is_hopeful[lane]) examine(head, in, at, best[lane] < 0 ? -1 : head->gate_picks + best[lane], &own);
         }
     }
 
@@ -165,8 +165,9 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
         for (int f = 0; field_step > 1 && f < fields; f++)
             hope |= !(load(gate, i * cell_step + f * field_step) <= hopeless);
         at.cell = begin + i;
-        if (hope) examine(head, in, at, -1, own);
+        if (hope) examine(head, in, at, -1, &own);
     }
+    flush_pile(&own);
 }
 
 // Reads the keypoints or mask coefficients of the survivors that came from this head.

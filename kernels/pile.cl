@@ -25,15 +25,28 @@ INLINE global Candidate *survivors_of(global Tally *tallies, int images) {
 // An overflowing pile is left alone.
 INLINE int pile_size(global const Tally *tally, int capacity) { return tally->found > capacity ? 0 : tally->found; }
 
-typedef struct {  // one image's part
+// One work-item's way into one image's part. Candidates go in LANES at a time, because cores that take turns at
+// a counter slow each other.
+typedef struct {
     global Candidate *slots;
     global Tally *tally;
-    int capacity;
+    int capacity, held;
+    Candidate waiting[LANES];
 } Pile;
 
-INLINE Pile pile_of(global Candidate *pile, global Tally *tallies, int capacity, int image) {
-    const Pile part = {pile + (size_t)image * capacity, tallies + image, capacity};
-    return part;
+INLINE void open_pile(Pile *part, global Candidate *pile, global Tally *tallies, int capacity, int image) {
+    part->slots = pile + (size_t)image * capacity;
+    part->tally = tallies + image;
+    part->capacity = capacity;
+    part->held = 0;
+}
+
+// A work-item must call this last.
+INLINE void flush_pile(Pile *pile) {
+    if (!pile->held) return;
+    const int first = atomic_add(&pile->tally->found, pile->held);
+    for (int i = 0; i < pile->held && first < pile->capacity - i; i++) pile->slots[first + i] = pile->waiting[i];
+    pile->held = 0;
 }
 
 INLINE bool is_sound(Candidate c) {
@@ -41,14 +54,26 @@ INLINE bool is_sound(Candidate c) {
     return zeros.s0 + zeros.s1 + zeros.s2 + zeros.s3 + c.angle * 0.0f == 0.0f && c.score == c.score;
 }
 
-INLINE void add_candidate(Pile pile, Candidate candidate) {
-    const int slot = atomic_inc(&pile.tally->found);
-    if (slot < pile.capacity) pile.slots[slot] = candidate;
+INLINE void add_candidate(Pile *pile, Candidate candidate) {
+    pile->waiting[LANES > 1 ? pile->held : 0] = candidate;
+    if (++pile->held == LANES) flush_pile(pile);
 }
 
-INLINE void add_if_sound(Pile pile, Candidate candidate) {
+INLINE void add_if_sound(Pile *pile, Candidate candidate) {
     if (is_sound(candidate)) add_candidate(pile, candidate);
-    else atomic_inc(&pile.tally->dropped);
+    else atomic_inc(&pile->tally->dropped);
+}
+
+// A work-item's stretch of one of some blocks of `count` things: RUNS * LANES of them, or none past the last block.
+typedef struct {
+    int block, begin, end;
+} Stretch;
+
+INLINE Stretch my_stretch(int blocks, int count) {
+    const int parts = ceil_div(count, RUNS * LANES), block = get_global_id(0) / parts;
+    const int begin = get_global_id(0) % parts * RUNS * LANES;
+    const Stretch own = {block, begin, block < blocks ? MIN(begin + RUNS * LANES, count) : 0};
+    return own;
 }
 
 INLINE float4 corners_of(float2 centre, float2 size) {

@@ -52,6 +52,7 @@ def _top(
 def make_app(only: str | None = None) -> typer.Typer:
     """The application. With the name of a command, only that one is imported and built."""
     app = typer.Typer(
+        add_completion=only not in COMMANDS,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": lambda n: _ALIASES.get(n, n)},
         epilog="Example: detectpp decode output.npy --model yolov8 --image photo.jpg -o boxes.png",

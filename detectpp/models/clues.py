@@ -31,8 +31,8 @@ class Clues:
             for image in self._images if head.rows else ():
                 values = Rows(head, self.tensors, self.quant, image).read(view, count)
                 if not np.isfinite(values).all():
-                    values[~np.isfinite(values)] = 0
-                if values.any():
+                    values = np.where(np.isfinite(values), values, 0)
+                if _has_any(values):
                     break
             self._read[view, count] = values
         return self._read[view, count]
@@ -54,14 +54,14 @@ class Clues:
 
     def outside_unit(self, parts: Sequence[tuple[Head, View, int]], or_above: bool = True) -> bool:
         """Whether these fields are no probabilities: below 0, or above 1. Quantised ones may stray by a step."""
-        strays, total = 0, 0
-        for head, view, count in parts:
+        strays, read = 0, [self.fields(*part) for part in parts]
+        for (_, view, _), values in zip(parts, read, strict=True):
             margin = self.quant[view.tensor].scale * 1.01 if self.tensors[view.tensor].dtype.kind != "f" else 1e-3
-            values = self.fields(head, view, count)
-            strays += int(np.count_nonzero((values < -margin) | (values > (1 + margin if or_above else np.inf))))
-            total += int(np.count_nonzero(values != 0))
-        self.blank |= not total
-        return strays * 100 > total
+            low, high = -margin, 1 + margin if or_above else np.inf
+            if values.min(initial=0) < low or values.max(initial=0) > high:
+                strays += int(np.count_nonzero((values < low) | (values > high)))
+        self.blank |= not any(map(_has_any, read))
+        return strays > 0 and strays * 100 > sum(int(np.count_nonzero(values != 0)) for values in read)
 
     def reach(self, values: Array) -> float:
         """How large some coordinates get."""
@@ -71,6 +71,11 @@ class Clues:
     def often_negative(self, values: Array) -> bool:
         telling = self._telling(values)
         return bool(np.count_nonzero(telling < 0) * 10 > telling.size)
+
+
+def _has_any(values: Array) -> bool:
+    """As `any`, which is several times slower on floats."""
+    return bool(values.max(initial=0) or values.min(initial=0))
 
 
 def quantile(values: Array, fraction: float = 0.5) -> Any:

@@ -66,10 +66,16 @@ def _launches(runtime: Runtime, search: Search, dtypes: tuple[np.dtype[Any], ...
             "anchors": runtime.table(head.anchors),
         }
         tensors = {role: view and view.tensor for role, view in views.items()} | {"priors": -1}
-        parts = -(-head.height * head.width // (runtime.tuning.runs * runtime.tuning.lanes))
-        launches.append(_Launch(tables, tensors, search.batch * len(head.anchors) * parts))
+        launches.append(
+            _Launch(tables, tensors, _items(runtime, search.batch * len(head.anchors), head.height * head.width))
+        )
         first_row += head.rows
     return launches
+
+
+def _items(runtime: Runtime, blocks: int, count: int) -> int:
+    """As many as `my_stretch` needs."""
+    return blocks * -(-count // (runtime.tuning.runs * runtime.tuning.lanes))
 
 
 def _gate(search: Search, head: Head) -> tuple[View, int, float]:
@@ -101,18 +107,21 @@ def _hopeless(search: Search, logits: bool, softmax: bool) -> float:
 
 def detection_output(runtime: Runtime, plan: DetectionOutput, pile: Pile, *inputs: Buffer) -> None:
     arguments = vars(plan) | vars(pile) | dict(zip(("loc", "conf", "priors", "variances"), inputs, strict=True))
-    scores = plan.batch * plan.num_priors * plan.num_classes
-    runtime.launch("detection_output", "detection_output", arguments, items=scores)
+    items = _items(runtime, plan.batch, plan.num_priors * plan.num_classes)
+    runtime.launch("detection_output", "detection_output", arguments, items=items)
 
 
 def proposal(runtime: Runtime, plan: Proposal, pile: Pile, scores: Buffer, deltas: Buffer) -> None:
     arguments = vars(plan) | vars(pile) | {"scores": scores, "deltas": deltas}
     arguments |= {"anchors": runtime.table(plan.anchors), "num_anchors": len(plan.anchors)}
-    runtime.launch("proposal", "proposal", arguments, items=plan.batch * len(plan.anchors) * plan.height * plan.width)
+    runtime.launch(
+        "proposal",
+        "proposal",
+        arguments,
+        items=_items(runtime, plan.batch * len(plan.anchors), plan.height * plan.width),
+    )
 
 
 def listing(runtime: Runtime, plan: Listing, pile: Pile, *inputs: Buffer | None) -> None:
     arguments = vars(plan) | vars(pile) | dict(zip(("boxes", "scores", "classes", "angles"), inputs, strict=True))
-    runtime.launch(
-        "listing", "pile_listing", arguments, items=-(-plan.count // (runtime.tuning.runs * runtime.tuning.lanes))
-    )
+    runtime.launch("listing", "pile_listing", arguments, items=_items(runtime, 1, plan.count))

@@ -24,7 +24,7 @@ def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) ->
     tiled = is_worth_it and cells * pack * 4 <= runtime.local_bytes
     arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "y": y, "shares": shares}
     arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
-    arguments["edges"] = runtime.empty(2 * plan.num_rois * (plan.out_height + plan.out_width), _INT)
+    arguments["lines"] = runtime.empty(6 * plan.num_rois * (plan.out_height + plan.out_width), _INT)
     arguments["tile"] = runtime.local(pack * (cells if tiled else 1))
     macros = f"-DMODE={_MODES[type(plan)]} -DTILED={tiled:d}"
     runtime.launch("roipool", "roi_list", arguments, groups=plan.batch, macros=macros)

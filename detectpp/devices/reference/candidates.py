@@ -23,7 +23,8 @@ class Rows:
         steps = [step * tensor.itemsize for step in (view.cell_step, view.anchor_step, view.field_step)]
         first = tensor.reshape(-1)[view.start + self.image * view.image_step :]
         stored = as_strided(first, (self.head.rows // anchors, anchors, fields), steps, writeable=False)
-        values = (stored.reshape(-1, fields) if rows is None else stored[divmod(rows, anchors)]).astype(np.float32)
+        chosen = stored.reshape(-1, fields) if rows is None else stored[divmod(rows, anchors)]
+        values = chosen.astype(np.float32, copy=False)
         scale, zero_point = self.quant[view.tensor]
         return values if tensor.dtype.kind == "f" else (values - zero_point) * scale
 
@@ -69,7 +70,7 @@ def _find_in(search: Search, reader: Rows) -> tuple[Array, int]:
 def _hopeful_rows(reader: Rows, threshold: float, background: int) -> tuple[Array, Array]:
     """The rows with a score that is above the threshold or NaN, and all their scores."""
     head = reader.head
-    rows, objectness = np.arange(head.rows), np.ones((head.rows, 1), np.float32)
+    rows, objectness = np.arange(head.rows), None
     if head.objectness:
         objectness = reader.read(head.objectness, 1)
         objectness = sigmoid(objectness) if head.logits else objectness
@@ -77,10 +78,11 @@ def _hopeful_rows(reader: Rows, threshold: float, background: int) -> tuple[Arra
     scores = reader.read(head.scores, head.num_classes, rows if head.objectness else None)
     if head.logits:
         scores = softmax(scores, axis=1) if head.softmax else sigmoid(scores)
-    scores *= objectness[rows]
+    if objectness is not None:
+        scores = scores * objectness[rows]
     if background >= 0:
-        scores[:, background] = -np.inf
-    hopeful = ~(scores <= threshold).all(1)
+        scores = np.where(np.arange(head.num_classes) == background, -np.inf, scores)
+    hopeful = ~(scores.max(1) <= threshold)
     return rows[hopeful], scores[hopeful]
 
 
