@@ -89,7 +89,7 @@ INLINE int first_past(Samples s, int count, float line, bool or_on) {
 INLINE Samples samples_of(float from, float to, int bin, int bins, int size, int aligned, int sampling_ratio) {
     const float length = (aligned ? to - from : MAX(to - from, 1.0f)) / bins;
     const int count = sampling_ratio ? sampling_ratio : MAX(ceil(length), 0.0f);
-    Samples s = {from - (aligned ? 0.5f : 0.0f) + bin * length, length / MAX(count, 1), MAX(count, 1)};
+    Samples s = {from - (aligned ? 0.5f : 0.0f) + bin * length, length / MAX(count, 1), count};
     s.first = first_past(s, count, s.step >= 0.0f ? -1.0f : size, true);
     s.stop = first_past(s, count, s.step >= 0.0f ? size : -1.0f, false);
     return s;
@@ -105,7 +105,7 @@ INLINE Pack sample_mean(Maps maps, Samples down, Samples across) {
             part += interpolate(maps, at_y, MIN(MAX(sample_at(across, j), 0.0f), maps.width - 1.0f));
         sum += part;
     }
-    return sum * (1.0f / (down.count * across.count));
+    return sum * (1.0f / MAX(down.count * across.count, 1.0f));
 }
 
 // The cells [lo, hi) of one bin along one axis.
