@@ -67,7 +67,7 @@ CHECKS: dict[str, Check] = {
     ),
     "priorbox": _operator(ops.priorbox, list, feature_size=(5, 7), input_size=90, min_sizes=20, aspect_ratios=2),
     "priorgrid": _operator(ops.priorgrid, lambda: [_boxes(3)], feature_size=(5, 7), stride=8),
-    "pool": _operator(ops.pool, lambda: [_noise(2, 3, 21, 43)], kernel=3, stride=2, pads=1),
+    "pool, float16": _operator(ops.pool, lambda: [_noise(2, 3, 21, 43).astype("f2")], kernel=3, stride=2, pads=1),
     "pool, wide": _operator(ops.pool, lambda: [_noise(2, 3, 9, 21)], kernel=5, stride=1, pads=2),
     "pool, indices": _operator(ops.pool, lambda: [_noise(2, 3, 21, 23)], kernel=3, return_indices=True),
     "pool, global max": _operator(ops.pool, lambda: [_noise(2, 3, 31, 33)], global_pool=True, return_indices=True),

@@ -194,3 +194,20 @@ def test_nms_of_a_crowd(kernels, threshold, rule):
 
 def test_a_large_upload(kernels):
     agree(ops.pool, kernels, noise(np.random.default_rng(0), (1, 17, 1001, 1001)), kernel=1, stride=7)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("shape", [(2, 3, 5, 6), (1, 2, 23, 50)])
+@pytest.mark.parametrize(
+    ("kernel", "stride", "pads"), [(2, 2, 0), (3, 2, 1), ((1, 3), 1, 0), ((3, 2), 3, 1), (5, 1, 2), (4, 2, 4)]
+)
+def test_the_fast_ways_to_a_maximum(kernels, dtype, shape, kernel, stride, pads):
+    x = noise(np.random.default_rng(0), shape, dtype, specials=True)
+    agree(ops.pool, kernels, x, kernel=kernel, stride=stride, pads=pads, atol=0)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_the_wide_reads(kernels, dtype):
+    x = noise(np.random.default_rng(0), (2, 16, 30, 34), dtype)
+    agree(ops.region, kernels, x, classes=3, num=2, softmax=False, atol=1e-6)
+    agree(ops.pool, kernels, x, mode="avg", global_pool=True)

@@ -30,8 +30,8 @@ def _read(name: str) -> str:
 def parameters(file: str, kernel: str) -> dict[str, str]:
     """A kernel's arguments in order, each with its type. A buffer's type ends in `*`."""
     (declarations,) = re.findall(rf"kernel void {kernel}\((.*?)\)", source(file), flags=re.DOTALL)
-    words = [declaration.split() for declaration in declarations.split(",")]
-    return {name.lstrip("*"): kind + "*" * (name[0] == "*") for *_, kind, name in words}
+    parts = re.findall(r"(\w+) (\*?)(?:restrict )?(\w+)(?:,|$)", declarations)
+    return {name: kind + star for kind, star, name in parts}
 
 
 @cache
