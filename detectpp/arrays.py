@@ -100,7 +100,19 @@ def reals(name: str, value: Tensor) -> Tensor:
 
 
 def integers(name: str, value: Tensor) -> Tensor:
-    return _ready(name, value, "iu", "integers", _INT)
+    value = value if on_device(value) else _as_array(name, value)
+    ready = _ready(name, value, "iu", "integers", _INT)
+    if ready is not value and (ready != value).any():
+        raise InputError(f"{name} has values that need more than 32 bits; number them from 0")
+    return ready
+
+
+def rows_of(name: str, value: Tensor, columns: int) -> Tensor:
+    """A table of coordinates, as float32. An empty list is one without rows."""
+    table = reals(name, value)
+    table = table.reshape(0, columns) if table.shape == (0,) else table
+    check_axes(name, table.shape, "rows", columns)
+    return table
 
 
 def batched(array: Array) -> Array:

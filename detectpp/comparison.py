@@ -32,10 +32,11 @@ class Match(NamedTuple):
     score_drift: float | None = None
 
 
-def compare(a: Detections, b: Detections, within: Tolerances) -> list[Match]:
+def compare(a: Detections, b: Detections, within: Tolerances, by_label: bool = False) -> list[Match]:
     """Pairs within a class come first, the closest first. What is left may then pair across classes."""
     rows, columns, ious = _close_pairs(a, b, within.match_iou)
-    drifts, differ = b.scores[columns] - a.scores[rows], a.class_ids[rows] != b.class_ids[columns]
+    ours, theirs = (np.array(found.labels, str) if by_label else found.class_ids for found in (a, b))
+    drifts, differ = b.scores[columns] - a.scores[rows], ours[rows] != theirs[columns]
     free_a, free_b, matches = set(range(len(a))), set(range(len(b))), []
     for at in np.lexsort((np.abs(drifts), -ious, differ)):
         row, column, iou, drift = int(rows[at]), int(columns[at]), float(ious[at]), float(drifts[at])

@@ -124,6 +124,8 @@ def test_frames_of_a_model_with_several_forms(cli):
 def test_no_frames_are_no_results(cli):
     assert cli("decode - --model yolov8").out == b""
     assert json.loads(cli("decode - --model yolov8 --format json").out) == []
+    cli("decode - --model yolov8 -o none.json -o none.npy")
+    assert cli("nms none.json").out == b"" and np.load("none.npy").shape == (0, 7)
 
 
 def test_every_format_at_once(cli):

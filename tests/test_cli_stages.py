@@ -84,6 +84,9 @@ def test_roipool_pairs_streams(cli):
     assert [y.ravel().tolist() for y in pooled] == [[-1], [2, 2], [3, -3, -3]]
     rois = np.float32([[1, 0, 0, 1, 1]])
     assert [y.item() for y in cli("roipool x.npy - --output-size 1", stdin=npy(rois)).arrays] == [-1, -2, -3]
+    np.save("one.npy", X)
+    rows = npy([[image, 0, 1, 0, 0, 1, 1] for image in (0, 1)])
+    assert "images 0 to 1" in cli("roipool one.npy - --output-size 1", stdin=rows, status=2).err
     assert "ROIs end after 2" in cli("roipool x.npy - --output-size 1", stdin=npy(rois, rois), status=2).err
 
 
@@ -136,3 +139,13 @@ def test_draw_maps_input_pixels_onto_the_photo(cli):
         assert picture.getpixel((400, 300)) == picture.getpixel((200, 200)) == colour_of(3)
         assert picture.getpixel((400, 200)) == (0, 0, 0)
     assert "is 512x512" in cli("draw - --image", PHOTO, stdin=record(width=9, height=9), status=2).err
+
+
+def test_bare_lists_with_labels_alone(cli):
+    cat, dog = ({"label": label, "score": 1, "box": [0, 0, 9, 9]} for label in ("cat", "dog"))
+    lines = "\n".join(map(json.dumps, [[cat, dog], [], [dog]])).encode()
+    for options, ids in (("", [[0, 1], [], [1]]), ("--labels coco", [[15, 16], [], [16]])):
+        records = cli("nms -", options, stdin=lines).records
+        assert [[row["class_id"] for row in record["detections"]] for record in records] == ids
+    Path("cat.json").write_text(json.dumps([cat]))
+    assert b"relabelled" in cli("compare cat.json -", stdin=json.dumps([dog]).encode(), status=1).out.splitlines()[1]

@@ -48,6 +48,7 @@ def test_device_arrays_stay_on_their_device(opencl):
 
     kept = ops.nms(cl_array.to_device(opencl.runtime.queue, ROIS[:, 1:].copy()), [0.1, 0.9])
     assert kept.keep.get().tolist() == [1, 0]
+    assert ops.nms(cl_array.to_device(opencl.runtime.queue, ROIS[:1, 1:].copy()), [0.5]).scores.get() == [0.5]
     frame = flat_v8((50, 60, 20, 30, 7, 0.9))
     (found,) = Decoder("yolov8")([cl_array.to_device(opencl.runtime.queue, frame)])
     assert_same(found, Decoder("yolov8", device="numpy")([frame])[0])
@@ -56,7 +57,7 @@ def test_device_arrays_stay_on_their_device(opencl):
 def test_nothing_in_gives_nothing_out(device):
     assert ops.region(X[:0], **LAYER, device=device).shape == (0, 8, 6, 7)
     assert ops.psroi_average(X, ROIS[:0], output_size=2, device=device).shape == (0, 2, 2, 2)
-    assert ops.nms(np.empty((0, 4)), [], device=device).keep.shape == (0,)
+    assert ops.nms([], [], device=device).keep.shape == (0,)
     priors = np.empty((0, 4))
     assert ops.proposal(np.empty((0, 18, 2, 2)), np.empty((0, 36, 2, 2)), input_size=9).rois.shape == (0, 5)
     assert ops.detection_output(np.empty((1, 0, 4)), np.empty((1, 0, 3)), priors, priors).shape == (0, 7)
@@ -114,6 +115,7 @@ def test_a_vast_roi_costs_no_more_than_the_map(kernels):
         (lambda: ops.nms(ROIS[:, 1:], [1, 1], iou_threshold=45), "from 0 to 1"),
         (lambda: ops.nms(ROIS[:, 1:], [1, -1], method="linear"), "below 0"),
         (lambda: ops.nms(ROIS[:, 1:], [1, 1], class_aware=True), "each box's class"),
+        (lambda: ops.nms(ROIS[:, 1:], [1, 1], [0, 2**32], class_aware=True), "more than 32 bits"),
         (lambda: ops.priorbox(feature_size=1, input_size=1), "either `min_sizes`"),
         (lambda: ops.proposal(X, X, input_size=9), "9 anchors need 18"),
         (lambda: ops.pool(X, kernel=2, device="no such thing"), "matches no device"),

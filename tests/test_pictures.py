@@ -98,3 +98,9 @@ def test_the_code_of_a_known_mask():
 def test_masks_round_trip(mask):
     rle.decode(rle.encode(mask), decoded := np.zeros_like(mask))
     np.testing.assert_array_equal(decoded, mask)
+
+
+@pytest.mark.parametrize("values", [GREY / np.float32(255), GREY.astype(np.float32), GREY.astype(np.int32)])
+def test_photos_that_do_not_say_their_range(values, tmp_path):
+    Image.fromarray(values).save(file := tmp_path / "photo.tiff")
+    np.testing.assert_array_equal(np.asarray(read_pixels(str(file)))[..., 0], GREY)

@@ -92,6 +92,7 @@ def test_a_bad_file_is_named_and_the_old_result_stays(cli, case):
         (f"{DECODE} - --image {FASTEST}", FRAME, "is not a picture"),
         (f"{DECODE} - -o out.png --image {PHOTO} --font {PHOTO}", FRAME, "is not a font"),
         (f"{DECODE} - -o a.json -o ./a.json", b"", "written twice"),
+        ("pool - --kernel 1 -o folder/", b"", "names a folder"),
         ("priorbox --feature-size 100000 --input-size 9 --min-sizes 1", b"", "past the limit"),
         ("pool - --kernel 900 --stride 1 --pads 450", npy(np.zeros((1, 1, 900, 900), "f2")), "past the limit"),
         ("nms -", b'{"detections": [{"box": [1, 2, 3], "score": 1}]}', 'needs a "box"'),
@@ -154,7 +155,7 @@ def test_a_link_and_its_mode_survive(cli):
     assert len(json.loads(Path("real.json").read_text())) == len(cli(DECODE, "- -o /dev/stdout", stdin=FRAME).records)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_ending_a_live_stream_keeps_its_frames(cli, stop):
     with helpers.start(DECODE, "- -o out.json -o -") as process:
         process.stdin.write(FRAME * 3 + FRAME[:99])
@@ -226,3 +227,34 @@ def test_text_stays_text(cli):
     record = {"source": "../../away.npy", "width": 9, "height": 9, "detections": []}
     cli("nms - --format yolo -o text/", stdin=json.dumps(record).encode())
     assert [file.name for file in Path("text").iterdir()] == ["away.txt"]
+
+
+@pytest.mark.parametrize("closed", [0, 1, 2])
+def test_a_closed_standard_stream(cli, closed):
+    rows = json.dumps([{"box": [0, 0, 1, 1], "score": float("nan")}]).encode()
+    result = cli("nms - -o out.json -o -", stdin=rows, preexec_fn=lambda: os.close(closed))
+    assert len(json.loads(Path("out.json").read_text())) == (closed != 0)
+    assert len(result.records) == (closed == 2)
+
+
+def test_a_report_that_cannot_be_written_is_no_verdict(cli):
+    Path("a.json").write_text("[]")
+    with Path("/dev/full").open("w") as full, helpers.start("compare a.json a.json", stdout=full) as process:
+        assert (process.stderr.read(), process.wait()) == (b"detectpp: stdout: No space left on device\n", 2)
+
+
+def test_an_interrupt_does_not_wait_for_the_device(cli):
+    """A call that no signal breaks into stands in for a long kernel."""
+    code = """
+import os, signal, time
+from detectpp import cli, ops
+def endless(*_, **__):
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    os.kill(os.getpid(), signal.SIGINT)
+    time.sleep(600)
+ops.pool = endless
+cli.main()
+"""
+    command = [helpers.COMMAND[0], "-c", code, *helpers.words("pool", HEADS[0], "--kernel 1 -o out.npy")]
+    assert subprocess.run(command, timeout=60).returncode == 130
+    assert not list(Path().iterdir())

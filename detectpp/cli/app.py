@@ -1,7 +1,6 @@
 """The application: its commands, and what becomes of a failure."""
 
 import os
-import signal
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -10,7 +9,7 @@ import numpy as np
 import typer
 
 from detectpp import __version__
-from detectpp.cli import console
+from detectpp.cli import console, signals
 from detectpp.cli.options import as_command
 from detectpp.errors import DetectppError, InputError
 
@@ -24,8 +23,8 @@ COMMANDS = {
     "priorbox": ("priors", "Operators"),
     "priorgrid": ("priors", "Operators"),
     "pool": ("pool", "Operators"),
-    "roipool": ("rois", "Operators"),
-    "proposal": ("rois", "Operators"),
+    "roipool": ("roipool", "Operators"),
+    "proposal": ("proposal", "Operators"),
     "devices": ("listings", "What can be chosen"),
     "models": ("listings", "What can be chosen"),
 }
@@ -69,7 +68,10 @@ def make_app(only: str | None = None) -> typer.Typer:
 
 def run(arguments: list[str]) -> int:
     """Run a command, and make one line and an exit status of any failure."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it, too, leaves no drafts behind
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its place
+            setattr(sys, name, open(os.devnull, mode))  # noqa: PTH123, SIM115
+    signals.stop_cleanly()
     np.seterr(all="ignore")
     try:
         status = make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False)

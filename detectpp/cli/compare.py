@@ -68,7 +68,9 @@ def compare(
     images, everything = [], []
     with drawing.opened(Guard([a, b, *pictures.paths]), pictures, live=False) as draw:
         for ours, theirs in _paired(a, b, pictures, space):
-            matches = comparison.compare(ours.found, theirs.found, within)
+            matches = comparison.compare(
+                ours.found, theirs.found, within, by_label=not (ours.has_ids and theirs.has_ids)
+            )
             differences = [_described(match, ours.found, theirs.found) for match in matches if match.kind != "same"]
             images.append({"image": ours.image, "source": ours.source, **_summary(matches), "differences": differences})
             everything += matches

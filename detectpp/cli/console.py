@@ -1,5 +1,6 @@
 """What people read: notes and errors on stderr, and tables. Users' text is never taken for markup or escapes."""
 
+import io
 import logging
 import re
 import sys
@@ -71,13 +72,12 @@ def table(
         grid.add_column(name.lstrip(">"), justify="right" if name.startswith(">") else "left", overflow="fold")
     for at, (first, *rest) in enumerate(rows):
         grid.add_row(Text(plain(first), styles[at] if styles else ""), *(Text(plain(cell)) for cell in rest))
-    console = Console(force_terminal=is_terminal, width=None if is_terminal else 10_000)
-    with console.capture() as captured:
-        if title:
-            console.print(Text(plain(title), "dim"))
-        if grid.row_count:
-            console.print(grid)
-    return re.sub(r" +$", "", captured.get(), flags=re.MULTILINE)
+    console = Console(file=(text := io.StringIO()), force_terminal=is_terminal, width=None if is_terminal else 10_000)
+    if title:
+        console.print(Text(plain(title), "dim"))
+    if grid.row_count:
+        console.print(grid)
+    return re.sub(r" +$", "", text.getvalue(), flags=re.MULTILINE)
 
 
 @contextmanager

@@ -179,6 +179,12 @@ def _one_file(path: str, kind: str, pictures: Pictures, guard: Guard, live: bool
     output = _binary(stack.enter_context(Output(path, guard, live, encoder.ending)), kind)
     encoder.is_terminal = output.file.isatty()
     output.write(encoder.opening, is_frame=False)
+
+    @stack.push
+    def leave_a_valid_file(failure: object, *_: object) -> None:
+        if not failure and not output.frames and not is_stream(path):
+            output.write(encoder.encode([]))
+
     return lambda frame: output.write(encoder.encode(frame))
 
 

@@ -130,6 +130,11 @@ def _named(record: Record, names: tuple[str, ...]) -> Record:
     ids = record.found.class_ids.tolist()
     if not names:
         return record
+    if not record.has_ids:
+        if unknown := set(record.found.labels) - set(names):
+            raise InputError(f"the label {min(unknown)!r} has no class_id, and is not among `labels`")
+        class_ids = np.array([names.index(label) for label in record.found.labels], np.int32)
+        return replace(record, found=replace(record.found, class_ids=class_ids), names=names)
     if max(ids, default=0) >= len(names):
         raise InputError(f"there is a class {max(ids)}, but `labels` has {len(names)} names, numbered from 0")
     return replace(record, found=replace(record.found, labels=[names[at] for at in ids]), names=names)

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
-from typing import Self, cast
+from typing import ClassVar, Self, cast
 
 from detectpp.errors import InputError, about
 
@@ -99,6 +99,8 @@ class Output:
     Ctrl-C is how a `live` run ends, so then its finished frames are kept.
     """
 
+    _open: ClassVar[set["Output"]] = set()
+
     def __init__(self, path: str, guard: Guard, live: bool = False, ending: bytes = b"") -> None:
         self.name = "stdout" if path == STANDARD else path
         self._live, self._ending, self._whole_bytes, self.frames = live, ending, 0, 0
@@ -110,6 +112,8 @@ class Output:
             guard.claim("/dev/stdout" if path == STANDARD else path)
             if path == STANDARD:
                 self.file = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
+            elif path.endswith(("/", os.sep)):
+                raise InputError("names a folder; expected a file")
             elif is_stream(path):
                 self.file = Path(path).open("ab")  # noqa: SIM115
             elif self._target.exists() and not os.access(self._target, os.W_OK):
@@ -134,10 +138,17 @@ class Output:
             if not self._wanted:
                 raise
 
+    @classmethod
+    def interrupt_all(cls) -> None:
+        for output in list(cls._open):
+            output.__exit__(KeyboardInterrupt, KeyboardInterrupt(), None)
+
     def __enter__(self) -> Self:
+        self._open.add(self)
         return self
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._open.discard(self)
         try:
             if error is None or (isinstance(error, KeyboardInterrupt) and self._live and self.frames):
                 with about(self.name), suppress(BrokenPipeError):

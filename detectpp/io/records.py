@@ -34,6 +34,9 @@ class Record:
     other: dict[str, Any] = field(default_factory=dict)
     """Keys that another program added, which pass through; `other_rows` has each detection's."""
     other_rows: Sequence[dict[str, Any]] = ()
+    is_from_rows: bool = False
+    has_ids: bool = True
+    """False if only labels were stored, and the class ids were made up from them."""
     colours: Sequence[tuple[int, int, int]] = ()
     """To draw each detection in, in place of its class's."""
 
@@ -97,19 +100,19 @@ def read_stored(path: str) -> Iterator[list[Record] | Array]:
                 number = frame[-1].image + 1 if isinstance(frame, list) else number
                 yield frame
             return
-        for line, value in _json_values(file):
-            are_records = isinstance(value, list) and all(
-                isinstance(one, dict) and "detections" in one for one in value
-            )
-            for one in value if are_records else [value]:
+        classes: dict[str, int] = {}
+        for line, value, is_laid_out in _json_values(file):
+            are_records = isinstance(value, list) and all(isinstance(v, dict) and "detections" in v for v in value)
+            # On one line, `[]` is an image without detections. A run without images writes it over two.
+            for one in value if are_records and (value or is_laid_out) else [value]:
                 with about(f"line {line}, record {number}"):
-                    record = _from_json({"detections": one} if isinstance(one, list) else one, number)
+                    record = _from_json({"detections": one} if isinstance(one, list) else one, number, classes)
                 number += 1
                 yield [record]
 
 
-def _json_values(file: io.BufferedReader) -> Iterator[tuple[int, Any]]:
-    """Each value, with its first line. One may take a line, or be laid out over many."""
+def _json_values(file: io.BufferedReader) -> Iterator[tuple[int, Any, bool]]:
+    """Each value, with its first line, and whether it is laid out over more."""
     lines: list[str] = []
     first = 1
     for number, line in enumerate(chain((line.decode("utf-8-sig") for line in file), [""]), 1):
@@ -128,8 +131,8 @@ def _json_values(file: io.BufferedReader) -> Iterator[tuple[int, Any]]:
             raise InputError(f"{place} is not JSON ({error.msg}); expected jsonl, json or npy detections") from error
         except (RecursionError, ValueError) as error:
             raise InputError(f"line {first} is not JSON that can be read; expected detections") from error
+        yield first, value, len(lines) > 1
         lines = []
-        yield first, value
 
 
 def _from_rows(array: Array, number: int) -> list[Record]:
@@ -140,18 +143,19 @@ def _from_rows(array: Array, number: int) -> list[Record]:
     for image in np.unique(array[:, 0]) if len(array) else [number]:
         rows = array[array[:, 0] == image]
         ids = rows[:, 1].astype(np.int32)
-        records.append(Record(int(image), None, Detections(rows[:, 3:], rows[:, 2], ids, ids.astype(str).tolist())))
+        found = Detections(rows[:, 3:], rows[:, 2], ids, ids.astype(str).tolist())
+        records.append(Record(int(image), None, found, is_from_rows=True))
     return records
 
 
-def _from_json(record: Any, number: int) -> Record:
+def _from_json(record: Any, number: int, classes: dict[str, int]) -> Record:
     rows = record.get("detections") if isinstance(record, dict) else None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise InputError('has no list of "detections"; expected records as `detectpp decode` writes them')
     if rows and "bbox" in rows[0] and "box" not in rows[0]:
         raise InputError("holds COCO results, which are written but not read; save the detections as json or jsonl")
     try:
-        found = _detections(record, rows)
+        found = _detections(record, rows, classes)
         image = checks.whole("image", record.get("image", number), 0, 2**53)
     except InputError as error:  # here a name is a key, and must not be respelled as an option
         raise InputError(str(error).replace("`", '"')) from error
@@ -160,12 +164,15 @@ def _from_json(record: Any, number: int) -> Record:
         image,
         None if source is None else str(source),
         found,
+        has_ids=all("class_id" in row or "label" not in row for row in rows),
         other={key: value for key, value in record.items() if key not in _RECORD_KEYS},
         other_rows=[{key: value for key, value in row.items() if key not in _ROW_KEYS} for row in rows],
     )
 
 
-def _detections(record: dict[str, Any], rows: list[dict[str, Any]]) -> Detections:
+def _detections(record: dict[str, Any], rows: list[dict[str, Any]], classes: dict[str, int]) -> Detections:
+    """Without ids, each label is a class, numbered in `classes` as it first comes."""
+
     def column(key: str, expected: str, *shape: int) -> Array:
         try:
             values = np.array([row[key] for row in rows], np.float32)
@@ -181,13 +188,16 @@ def _detections(record: dict[str, Any], rows: list[dict[str, Any]]) -> Detection
     sides = record.get("height"), record.get("width")
     image_size = None if sides == (None, None) else (checks.whole("height", sides[0]), checks.whole("width", sides[1]))
     xyxy, scores = column("box", "x1, y1, x2 and y2", 4), column("score", "one number")
+    has_ids = has("class_id")
     labels = [str(row.get("label") or row.get("class_id", 0)) for row in rows]
-    # Without ids, each label is a class.
-    ids = [checks.index("class_id", row.get("class_id")) for row in rows] if has("class_id") else None
+    ids = [
+        checks.index("class_id", row.get("class_id")) if has_ids else classes.setdefault(label, len(classes))
+        for row, label in zip(rows, labels, strict=True)
+    ]
     found = Detections(
         xyxy,
         scores,
-        np.array(np.unique(labels, return_inverse=True)[1] if ids is None else ids, np.int32),
+        np.array(ids, np.int32),
         labels,
         keypoints=column("keypoints", "rows of x, y and visibility", -1, 3) if has("keypoints") else None,
         obb=column("obb", "cx, cy, w, h and radians", 5) if has("obb") else None,

@@ -99,7 +99,7 @@ def place(inputs: Sequence[Tensor], result: Array, out: Tensor | None = None) ->
     else:
         _check_out(out, result.shape, 1)
     if result.size:
-        out[...] = np.ascontiguousarray(result)
+        out[...] = result.copy()  # a field of records has their strides
     return out
 
 

@@ -44,8 +44,7 @@ def nms(
     NaN scores and boxes that are not finite are dropped. With `angles`, in radians, the boxes are cx, cy,
     w and h, and are compared by ProbIoU.
     """
-    boxes, scores = arrays.reals("the box array", boxes), arrays.reals("the score array", scores)
-    arrays.check_axes("the box array", boxes.shape, "boxes", 4)
+    boxes, scores = arrays.rows_of("the box array", boxes, 4), arrays.reals("the score array", scores)
     count = boxes.shape[0]
     arrays.check_axes("the score array", scores.shape, count)
     if not class_aware:

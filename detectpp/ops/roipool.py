@@ -101,9 +101,8 @@ def _prepare(
     x: Tensor, rois: Tensor, output_size: Pair, spatial_scale: Number
 ) -> tuple[Tensor, Tensor, dict[str, Any]]:
     """The checked arrays, and the fields that every plan has."""
-    x, rois = arrays.activations("the tensor", x), arrays.reals("the ROI array", rois)
+    x, rois = arrays.activations("the tensor", x), arrays.rows_of("the ROI array", rois, 5)
     arrays.check_axes("the tensor", x.shape, "batch", "channels", "height", "width")
-    arrays.check_axes("the ROI array", rois.shape, "rois", 5)
     scale = checks.positive("spatial_scale", spatial_scale)
     _check_rois(arrays.to_host(rois), x.shape[0], scale)
     batch, depth, height, width = x.shape
