@@ -86,3 +86,14 @@ def test_a_long_stream_holds_no_more_memory(opencl):
         early, late = peak_after(1), peak_after(19)
         process.stdin.close()
     assert process.returncode == 0 and late - early < 2000  # in kB
+
+
+@pytest.mark.parametrize("spare", [0, 1])
+def test_maps_that_just_fit_local_memory_or_just_do_not(kernels, spare):
+    runtime = kernels.runtime
+    cells = runtime.local_bytes // (64 if runtime.tuning.lanes > 1 else 16) + spare
+    x, rois = noise(RNG, (1, 3, 1, cells)), [[0, 0, 0, cells, 0], [0, cells - 40, 0, cells, 0]]
+    agree(ops.roi_max, kernels, x, rois, output_size=(1, cells // 20), atol=0)
+    agree(
+        ops.pool, kernels, noise(RNG, (1, 1, 6, runtime.local_bytes // 4 - 40 + 40 * spare)), kernel=5, stride=1, atol=0
+    )
