@@ -115,11 +115,16 @@ def rows_of(name: str, value: Tensor, columns: int) -> Tensor:
     return table
 
 
+def trimmed(shape: Shape, axes: int) -> Shape:
+    """The shape without leading axes of 1, as long as it has more than `axes`."""
+    while len(shape) > axes and shape[0] == 1:
+        shape = shape[1:]
+    return shape
+
+
 def batched(array: Array) -> Array:
     """A stored map with four axes, if it only lacks its batch axis or has spare ones before it."""
-    while array.ndim > 4 and len(array) == 1:
-        array = array[0]
-    return array[None] if array.ndim == 3 else array
+    return array[None] if array.ndim == 3 else array.reshape(trimmed(array.shape, 4))
 
 
 def check_axes(name: str, shape: Shape, *axes: str | int) -> None:

@@ -108,12 +108,11 @@ class Decoder:
             if reading.note not in self._said:
                 self._said.add(reading.note)
                 log.info("%s", reading.note)
-        elif reading.in_fractions and not reading.final:
-            pass  # a blank frame, which has no boxes to place
-        elif not reading.in_fractions:
-            if any(sizes):
+        elif reading.in_fractions:
+            is_stretched = all(sizes) and model.resize == "stretch" and model.task != "oriented"
+            if reading.final and not is_stretched:  # a blank frame has no boxes to place
                 raise InputError(reading.note)
-        elif not all(sizes) or model.resize != "stretch" or model.task == "oriented":
+        elif any(sizes):
             raise InputError(reading.note)
 
 

@@ -37,3 +37,12 @@ def about(subject: object) -> Iterator[None]:
         raise InputError(f"{subject}: {error.strerror or error}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{subject}: is not UTF-8 text; check the file, or save it as UTF-8") from error
+
+
+@contextmanager
+def naming_keys(quote: str = "") -> Iterator[None]:
+    """Inside a file a name is a key, so take away the backticks that would have it respelled as an option."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(str(error).replace("`", quote)) from error

@@ -8,7 +8,8 @@ from PIL import Image, ImageOps
 
 from detectpp import Detections
 from detectpp.io import rle
-from detectpp.io.drawing import annotate, colour_of
+from detectpp.io.colours import colour_of
+from detectpp.io.drawing import annotate
 from detectpp.io.lettering import lettered
 from detectpp.io.photos import photo_at, read_pixels
 

@@ -18,6 +18,7 @@ from detectpp.comparison import KINDS, Match, Tolerances
 from detectpp.detections import Detections
 from detectpp.errors import InputError, about
 from detectpp.geometry import size_text
+from detectpp.io.colours import style_of
 from detectpp.io.files import STANDARD, Guard, name_of
 from detectpp.io.records import Record, numbers, read_frames
 
@@ -160,7 +161,7 @@ def _tables(report: dict[str, Any]) -> str:
         for one in image["differences"]
         for box in [(one["b"] or one["a"])["box"]]
     ]
-    styles = ["rgb({},{},{})".format(*_COLOURS[row[0]]) for row in differences]
+    styles = [style_of(_COLOURS[row[0]]) for row in differences]
     listed = [image for image in report["images"] if len(report["images"]) > 1 and image["differences"]]
     totals = [
         (

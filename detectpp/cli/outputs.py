@@ -19,6 +19,7 @@ from detectpp.cli.pictures import Pictures
 from detectpp.errors import InputError, about
 from detectpp.geometry import size_text
 from detectpp.io import formats, npy
+from detectpp.io.colours import colour_of, style_of
 from detectpp.io.files import STANDARD, Guard, Output, is_stream
 from detectpp.io.photos import read_pixels
 from detectpp.io.records import Record
@@ -148,8 +149,6 @@ class _Table(formats.Encoder):
         return "".join(map(self._one, frame)).encode(errors="backslashreplace")
 
     def _one(self, record: Record) -> str:
-        from detectpp.io.drawing import colour_of
-
         found = record.found
         space = "input pixels" if not found.image_size else "photo pixels"
         size = f" ({size_text(found.canvas)})" if found.canvas else ""
@@ -163,7 +162,7 @@ class _Table(formats.Encoder):
             (label, class_id, f"{score:.3f}", *(f"{value:.1f}" for value in row))
             for label, class_id, score, row in zip(found.labels, found.class_ids, found.scores, values, strict=True)
         ]
-        styles = ["rgb({},{},{})".format(*colour_of(class_id)) for class_id in found.class_ids.tolist()]
+        styles = [style_of(colour_of(class_id)) for class_id in found.class_ids.tolist()]
         return console.table(["label", ">class", ">score", *columns], rows, self.is_terminal, title, styles)
 
 

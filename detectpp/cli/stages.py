@@ -16,7 +16,7 @@ from detectpp.errors import InputError, about
 from detectpp.io.files import Guard, is_live, name_of
 from detectpp.io.records import Record, read_frames
 from detectpp.models.labels import read_labels
-from detectpp.models.model import KEYS, Model
+from detectpp.models.model import Model
 from detectpp.timing import timed
 
 log = logging.getLogger("detectpp")
@@ -43,10 +43,7 @@ def nms(
 
     Example: detectpp nms boxes.jsonl --iou 0.6 --agnostic
     """
-    threshold = filtering.score_threshold
-    rules = Model().updated({key: value for key, value in vars(filtering).items() if key != "score_threshold"})
-    if threshold is not None:
-        KEYS["score_threshold"]("score_threshold", threshold)
+    rules = Model().updated(vars(filtering))
     checks.whole("pixel_offset", pixel_offset, 0, 1)
 
     def suppress(record: Record) -> Record:
@@ -58,7 +55,7 @@ def nms(
             angles=None if found.obb is None else found.obb[:, 4],
             method=rules.nms or ("hard" if found.obb is None else "fast"),
             iou_threshold=rules.iou_threshold,
-            score_threshold=threshold,
+            score_threshold=filtering.score_threshold,
             sigma=rules.sigma,
             beta=rules.beta,
             max_output=-1 if rules.max_detections is None else rules.max_detections,

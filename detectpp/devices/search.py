@@ -92,6 +92,11 @@ class Extras:
     oriented: bool = False  # the one field is an angle
     squashed: bool = False  # a grid's keypoints and angles follow YOLOv8's rule, not YOLO26's
 
+    @property
+    def are_gathered(self) -> bool:
+        """Whether they are read for the survivors. An angle is part of its candidate instead."""
+        return bool(self.count) and not self.oriented
+
 
 @dataclass(eq=False, repr=False)
 class Search:

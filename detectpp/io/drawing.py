@@ -1,6 +1,5 @@
 """Annotated pictures. Lines and text scale with the photo, and a class always has the same colour."""
 
-import colorsys
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -11,9 +10,9 @@ from PIL import Image, ImageDraw
 from detectpp import geometry
 from detectpp.arrays import Array
 from detectpp.detections import Detections
+from detectpp.io.colours import Colour, colour_of
 from detectpp.io.lettering import lettered
 
-Colour: TypeAlias = tuple[int, int, int]
 Rectangle: TypeAlias = tuple[int, int, int, int]
 
 _MASK_OPACITY = 0.45
@@ -24,13 +23,6 @@ _LIMBS = (  # between COCO's 17 keypoints: head, trunk, left side, right side
     ((48, 209, 88), ((5, 7), (7, 9), (11, 13), (13, 15))),
     ((255, 128, 40), ((6, 8), (8, 10), (12, 14), (14, 16))),
 )
-
-
-def colour_of(class_id: int) -> Colour:
-    """Hues a golden angle apart, so that the first classes differ most."""
-    hue = (0.58 + class_id * 0.381966) % 1
-    red, green, blue = colorsys.hsv_to_rgb(hue, (0.9, 0.75, 1.0)[class_id % 3], (1.0, 0.95, 0.82)[class_id % 3])
-    return round(255 * red), round(255 * green), round(255 * blue)
 
 
 def annotate(

@@ -31,12 +31,22 @@ def natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
+def _status(path: str | os.PathLike[str]) -> os.stat_result:
+    return os.fstat(sys.stdin.fileno()) if path == STANDARD else Path(path).stat()
+
+
 def is_live(path: str) -> bool:
     """Whether more may come from this input later, as from a pipe."""
     with suppress(OSError):
-        mode = (os.fstat(sys.stdin.fileno()) if path == STANDARD else Path(path).stat()).st_mode
+        mode = _status(path).st_mode
         return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
     return False
+
+
+def size_of(file: io.BufferedReader) -> int | None:
+    """The bytes in an open input, or None if more may come."""
+    status = os.fstat(file.fileno())
+    return status.st_size if stat.S_ISREG(status.st_mode) else None
 
 
 @contextmanager
@@ -77,7 +87,7 @@ class Guard:
         self.wanted: set[object] = set()
         for path in filter(None, inputs):
             with suppress(OSError):  # a missing input is reported where it is read
-                status = os.fstat(sys.stdin.fileno()) if path == STANDARD else Path(path).stat()
+                status = _status(path)
                 self._inputs.add((status.st_dev, status.st_ino))
 
     def is_taken(self, path: str) -> bool:

@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -13,10 +12,10 @@ import numpy as np
 from detectpp import checks, geometry
 from detectpp.arrays import Array
 from detectpp.detections import Detections
-from detectpp.errors import InputError, about
+from detectpp.errors import InputError, about, naming_keys
 from detectpp.geometry import MAX_PIXELS, Size
 from detectpp.io import npy, rle
-from detectpp.io.files import STANDARD, is_live, open_input
+from detectpp.io.files import STANDARD, open_input, size_of
 from detectpp.io.photos import Photo
 
 _RECORD_KEYS = ("image", "source", "width", "height", "input_size", "resize", "detections")
@@ -90,7 +89,7 @@ def read_frames(path: str) -> Iterator[list[Record]]:
 def read_stored(path: str) -> Iterator[list[Record] | Array]:
     """As `read_frames`, but an array that is not of detections comes as it is."""
     with open_input(path) as file:
-        size = None if is_live(path) else os.fstat(file.fileno()).st_size
+        size = size_of(file)
         if size == 0 and path != STANDARD and not path.endswith(".jsonl"):
             raise InputError("is empty; expected detections")
         number = 0
@@ -154,11 +153,9 @@ def _from_json(record: Any, number: int, classes: dict[str, int]) -> Record:
         raise InputError('has no list of "detections"; expected records as `detectpp decode` writes them')
     if rows and "bbox" in rows[0] and "box" not in rows[0]:
         raise InputError("holds COCO results, which are written but not read; save the detections as json or jsonl")
-    try:
+    with naming_keys(quote='"'):
         found = _detections(record, rows, classes)
         image = checks.whole("image", record.get("image", number), 0, 2**53)
-    except InputError as error:  # here a name is a key, and must not be respelled as an option
-        raise InputError(str(error).replace("`", '"')) from error
     source = record.get("source")
     return Record(
         image,

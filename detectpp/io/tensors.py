@@ -2,7 +2,6 @@
 
 import io
 import math
-import os
 import re
 import zipfile
 import zlib
@@ -17,7 +16,7 @@ from detectpp import checks
 from detectpp.arrays import Array, Shape
 from detectpp.errors import InputError, about
 from detectpp.io import npy
-from detectpp.io.files import STANDARD, is_live, natural_order, open_input
+from detectpp.io.files import STANDARD, natural_order, open_input, size_of
 
 _RAW_SUFFIXES = (".raw", ".bin")
 _TRTEXEC = re.compile(r".+\.(input|output)((?:\.[0-9]+)+)\.(\w+)\.raw")
@@ -78,7 +77,7 @@ def read_bundles(files: Iterable[str], raw: Sequence[RawForm] = ()) -> Iterator[
     for path in files:
         suffix, named = Path(path).suffix.lower(), _TRTEXEC.fullmatch(Path(path).name)
         with open_input(path) as file:
-            size = None if is_live(path) else os.fstat(file.fileno()).st_size
+            size = size_of(file)
             if size == 0 and path != STANDARD:
                 raise InputError("is empty; expected a tensor")
             if raw and suffix not in (".npy", ".npz"):

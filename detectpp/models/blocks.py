@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import NamedTuple, TypeVar
 
-from detectpp.arrays import Shape
+from detectpp.arrays import Shape, trimmed
 from detectpp.devices.search import Coding, Head, View
 from detectpp.errors import InputError
 from detectpp.geometry import Size
@@ -37,7 +37,7 @@ class Block(NamedTuple):
 class Form:
     """What a frame's shapes say. Its values say the rest."""
 
-    kind: str  # maps, rows, raw rows or listed rows
+    kind: str  # maps, rows, raw rows, listed rows or priors
     batch: int
     heads: tuple[Head, ...]
     extras: int = 0
@@ -55,8 +55,7 @@ def read_as(tensor: int, shape: Shape, axes: str) -> Block | None:
 
     The batch axis may be missing, and spare leading axes of 1 are ignored.
     """
-    while len(shape) > len(axes) and shape[0] == 1:
-        shape = shape[1:]
+    shape = trimmed(shape, len(axes))
     if len(shape) == len(axes) - 1:
         shape = (1, *shape)
     if len(shape) != len(axes):

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from detectpp import checks
-from detectpp.errors import InputError, about
+from detectpp.errors import InputError, about, naming_keys
 
 _HEADS = ("yolo", "region")
 _UNREADABLE = ("gaussian_yolo", "detection")
@@ -26,7 +26,7 @@ class _Section:
 
 def read_cfg(text: str) -> dict[str, Any]:
     """The keys of a model. Its input size follows from the grids, so the cfg's own is not among them."""
-    try:
+    with naming_keys():
         sections = list(_sections(text))
         has_net = bool(sections) and sections[0].kind in ("net", "network")
         heads = [(layer, stride) for layer, stride in _strides(sections[has_net:]) if layer.kind in _HEADS]
@@ -40,8 +40,6 @@ def read_cfg(text: str) -> dict[str, Any]:
         elif "width" in net.keys and "height" in net.keys:  # the layers before the heads were left out
             keys["input_size"] = net.whole("height"), net.whole("width")
         return keys | {"resize": "letterbox-darknet" if net.whole("letter_box", 0, 0) else "stretch"}
-    except InputError as error:  # here a name is a key, and must not be respelled as an option
-        raise InputError(str(error).replace("`", "")) from error
 
 
 def _sections(text: str) -> Iterator[_Section]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from math import isqrt, prod
 
-from detectpp.arrays import Shape
+from detectpp.arrays import Shape, trimmed
 from detectpp.errors import InputError
 from detectpp.models import maps, rows
 from detectpp.models.blocks import Block, Form, NoFit, best_of, extra_fields, layouts, read_as
@@ -63,8 +63,7 @@ def _prototypes(model: Model, shapes: dict[int, Shape]) -> Block | None:
 def _is_map(model: Model, shape: Shape) -> bool:
     """Whether a tensor is a feature map, though it could pass for a batch of rows."""
     has_batch_axis = len(shape) > 3
-    while len(shape) > 3 and shape[0] == 1:
-        shape = shape[1:]
+    shape = trimmed(shape, 3)
     if len(shape) != 3 or shape[0] <= 1 or (model.family == "detr" and not has_batch_axis):
         return len(shape) > 3
     classes, box = model.likely_classes or 0, maps.box_fields(model)

@@ -94,16 +94,16 @@ def choices(found: Sequence[Candidate]) -> list[Candidate]:
 def identify(models: Sequence[Model], tensors: Sequence[Array]) -> Reading:
     quant_of(models[0], tensors)
     found = candidates(models, tensors)
-    if chosen := decided(choices(found), tensors):
+    best = choices(found)
+    if chosen := decided(best, tensors):
         return chosen
     shapes = forms.shapes_text([tensor.shape for tensor in tensors])
     if not found:
         raise InputError(f"no preset takes {shapes}; `detectpp inspect` says more, and `model` takes a model file")
-    best = choices(found) or found
-    options = ", ".join(f"`model` {one.name}" for one in best)
-    reason = f"the values of {shapes} suit no preset" if not choices(found) else f"{shapes} cannot tell the model"
-    if not best[0].is_complete:
-        reason += f" ({best[0].evidence[-1]})"
+    options = ", ".join(f"`model` {one.name}" for one in best or found)
+    reason = f"{shapes} cannot tell the model" if best else f"the values of {shapes} suit no preset"
+    if not (first := (best or found)[0]).is_complete:
+        reason += f" ({first.evidence[-1]})"
     raise InputError(f"{reason}; give {options} or your own model file; `detectpp inspect` says more")
 
 

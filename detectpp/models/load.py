@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from detectpp import checks
-from detectpp.errors import InputError, about
+from detectpp.errors import InputError, about, naming_keys
 from detectpp.models.cfg import read_cfg
 from detectpp.models.labels import BUILT_IN
 from detectpp.models.model import Model
@@ -67,7 +67,7 @@ def _from_toml(text: str, folder: Path) -> Model:
         keys = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"is not TOML: {error}") from error
-    try:
+    with naming_keys():
         base = keys.pop("base", None)
         if isinstance(keys.get("labels"), str) and keys["labels"] not in BUILT_IN:
             keys["labels"] = folder / keys["labels"]
@@ -79,6 +79,4 @@ def _from_toml(text: str, folder: Path) -> Model:
                 if isinstance(table.get(key), list):
                     checks.refuse(key, table[key], 'text such as "640x480", width first, or one number')
         check_layers(model)
-    except InputError as error:  # here a name is a key, and must not be respelled as an option
-        raise InputError(str(error).replace("`", "")) from error
     return model

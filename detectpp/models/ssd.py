@@ -72,9 +72,7 @@ def _layer_count(parameters: dict[str, Any]) -> int:
 
 def _given_priors(model: Model, array: Array) -> Array:
     priors: Array = arrays.reals("`priors`", array)
-    shape = priors.shape
-    while len(shape) > 2 and shape[0] == 1:
-        shape = shape[1:]
+    shape = arrays.trimmed(priors.shape, 2)
     if len(shape) == 2 and shape[1] == 4 and shape[0] and (model.prior_form or priors.shape != (1, 2, 4)):
         boxes = priors.reshape(shape)
         if not model.prior_form:

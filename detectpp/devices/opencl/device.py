@@ -78,7 +78,7 @@ class OpenCL:
             if needed <= pile.capacity:
                 break
         self._pile, self._last_found, self._last_kept = pile, needed, len(found.candidates)
-        if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
+        if isinstance(source, search.Search) and source.extras.are_gathered:
             return found._replace(extras=candidates.gather(runtime, source, pile, buffers, len(found.candidates)))
         return found
 

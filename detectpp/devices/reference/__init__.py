@@ -51,7 +51,7 @@ class Reference:
             with stage("nms"):
                 kept = [nms.suppress(rule, pile) for pile, _ in found]
             extras = None
-            if isinstance(source, search.Search) and source.extras.count and not source.extras.oriented:
+            if isinstance(source, search.Search) and source.extras.are_gathered:
                 extras = np.vstack([candidates.gather(source, at, inputs, pile) for at, pile in enumerate(kept)])
         parts = [slice(*ends) for ends in pairwise(accumulate(map(len, kept), initial=0))]
         return search.Survivors(np.concatenate(kept), parts, sum(dropped for _, dropped in found), extras)
