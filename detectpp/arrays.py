@@ -127,7 +127,7 @@ def stored(name: str, value: Tensor) -> Tensor:
     """A network's output as float32 or float16, quantised to 8 or 16 bits, or as int32 for class ids and counts."""
     if not isinstance(value, np.ndarray):
         value = adopted(name, value)
-    if value.dtype == bool and not on_device(value):  # as masks may be
+    if value.dtype.kind == "b" and not on_device(value):  # as masks may be
         value = value.view(np.uint8)
     if value.dtype.kind in "iu" and value.dtype.itemsize <= 2:
         return _ready(name, value, "iu", "", _QUANTISED)

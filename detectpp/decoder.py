@@ -143,7 +143,7 @@ class Decoder:
     def decode(self, frame: Frame, photos: Photos, least_images: int = 1, changes: Changes = ()) -> Decoded:
         """As a call, for a `Frame`. `least_images` is for lists, which do not show a last image that is empty."""
         last, ready = self._proved and self._proved[0], frame
-        if last and is_packed(last.binding.export):
+        if last and last.binding.is_list and is_packed(last.binding.export):
             ready = unpack(last.spec, last.binding.export, frame, least_images) or frame
         known, image = self._settled_for(ready, changes), 0
         if known:

@@ -52,7 +52,7 @@ class Binding:
     object_masks: Block | None = None  # with a channel for each row
     has_own_names: bool = False  # the tensors have the names that the export's vendor gives them
 
-    @property
+    @cached_property
     def batch(self) -> int:
         return self.parts[0].blocks[0].batch
 
@@ -60,17 +60,17 @@ class Binding:
     def rows(self) -> int:
         return sum(part.rows for part in self.parts)
 
-    @property
+    @cached_property
     def is_list(self) -> bool:
         return self.export.arrangement == Arrangement.LIST
 
-    @property
+    @cached_property
     def resize(self) -> str | None:
         """How the photo became the input: as the caller says, or the export's vendor, or the model."""
         resize = self.spec.resize if "resize" in self.spec.given else self.export.resize or self.spec.resize
         return None if resize == UNKNOWN else resize
 
-    @property
+    @cached_property
     def mask_block(self) -> Block | None:
         return self.prototypes or self.object_masks
 

@@ -26,6 +26,9 @@ class Frame(NamedTuple):
 
     def unfilled_images(self, batch: int) -> list[int]:
         """The images of which every byte is 0. A first or a last value nearly always shows that one is not."""
+        first = self.tensors[0]
+        if batch == 1 and type(first) is np.ndarray and first.size and first.item(0):
+            return []
         images = list(range(batch))
         for tensor in self.tensors:
             if type(tensor) is not np.ndarray:  # looking would cost a trip to the device

@@ -83,7 +83,7 @@ class Reading:
         is_relative = not self.binding.export.decoded and not self.binding.export.has(Field.ROI)
         return not self.input_size and (self.normalized or is_relative)
 
-    @property
+    @cached_property
     def resize(self) -> str | None:
         """Fractions that need no resize are those of the photo, as under a stretch."""
         resize = self.binding.resize
@@ -159,7 +159,7 @@ class Reading:
         """The plan before anything is known of the photo."""
         return DecodePlan(self.binding.batch, self._heads(), self.quant, self._coding(), self._extras(), self.scoring)
 
-    @property
+    @cached_property
     def needs_photo(self) -> bool:
         """Whether the photo's size changes the work on the device, and not only the mapping after it."""
         selection = self.spec.selection

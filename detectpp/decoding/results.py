@@ -44,9 +44,9 @@ def decode(
         _check_can_be_placed(reading, image_sizes)
 
     with stage("map to the picture"):
-        if batch > 1 and are_alike:  # then all at once is faster
+        if batch and are_alike:  # then all at once is faster
             together = _detections(reading, plan, kept, extras, image_sizes[0])
-            results = [together[part] for part in parts]
+            results = [together] if batch == 1 else [together[part] for part in parts]
         else:
             results = [
                 _detections(reading, plan, kept[part], None if extras is None else extras[part], size)
@@ -129,7 +129,7 @@ def _in_input(plan: DecodePlan, kept: Array) -> Array:
     """The candidates' boxes, back from the space in which NMS measured them."""
     scale_x, scale_y = plan.bounds.scale_x, plan.bounds.scale_y
     if scale_x == scale_y == 1:
-        return np.array(kept["box"])
+        return kept["box"].copy()
     return np.asarray(kept["box"] / np.array([scale_x, scale_y] * 2, np.float32))
 
 

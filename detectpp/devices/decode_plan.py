@@ -175,6 +175,9 @@ class Coding(NamedTuple):
     roi_extra_y: float = 0.0
 
 
+_GATHERED = (Extra.KEYPOINTS, Extra.COEFFICIENTS)
+
+
 class Extras(NamedTuple):
     """How to read a row's keypoints, mask coefficients or angle."""
 
@@ -190,7 +193,7 @@ class Extras(NamedTuple):
     @property
     def are_gathered(self) -> bool:
         """Whether they are read after NMS, for the survivors only. NMS itself needs an angle."""
-        return self.kind in (Extra.KEYPOINTS, Extra.COEFFICIENTS)
+        return self.kind in _GATHERED
 
 
 class ScoreRule(NamedTuple):

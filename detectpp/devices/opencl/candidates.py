@@ -24,8 +24,11 @@ class _Launch(NamedTuple):
     tensors: dict[str, int]  # each argument's place in the frame
     items: int
 
-    def arguments(self, tensors: Sequence[Buffer]) -> dict[str, Buffer | None]:
-        return self.constants | {name: tensors[at] for name, at in self.tensors.items()}
+    def arguments(self, tensors: Sequence[Buffer], pile: Pile) -> dict[str, Any]:
+        arguments = self.constants | vars(pile)
+        for name, at in self.tensors.items():
+            arguments[name] = tensors[at]
+        return arguments
 
 
 class _Gate(NamedTuple):
@@ -41,8 +44,8 @@ class _Gate(NamedTuple):
 
 
 def find(runtime: Runtime, plan: DecodePlan, pile: Pile, *tensors: Buffer) -> None:
-    for launch in _launches(runtime, plan, tuple(tensor.dtype for tensor in tensors)):
-        runtime.launch("candidates", "find_candidates", launch.arguments(tensors) | vars(pile), items=launch.items)
+    for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
+        runtime.launch("candidates", "find_candidates", launch.arguments(tensors, pile), items=launch.items)
     if plan.top_k:
         count, by_class, ends = plan.top_k
         table = runtime.table(np.array(ends or [0], np.uint32).tobytes())
@@ -53,8 +56,8 @@ def find(runtime: Runtime, plan: DecodePlan, pile: Pile, *tensors: Buffer) -> No
 def gather(runtime: Runtime, plan: DecodePlan, pile: Pile, tensors: Sequence[Buffer], count: int) -> Array:
     """The keypoints or mask coefficients of the pile's `count` survivors."""
     gathered = runtime.empty(count * plan.extras.fields, np.float32)
-    for launch in _launches(runtime, plan, tuple(tensor.dtype for tensor in tensors)):
-        arguments = launch.arguments(tensors) | vars(pile) | {"gathered": gathered}
+    for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
+        arguments = launch.arguments(tensors, pile) | {"gathered": gathered}
         runtime.launch("candidates", "gather_extras", arguments, groups=plan.batch)
     return runtime.read(gathered, count * plan.extras.fields).reshape(count, plan.extras.fields)
 

@@ -42,12 +42,14 @@ def suppress(runtime: Runtime, rule: Suppression, pile: Pile, likely_kept: int) 
 
     first = pile.images + 1
     fetched = runtime.read(pile.tallies, first + min(likely_kept, slots))
+    parts, most, all_dropped = [], 0, 0
     *tallies, (_, _, total, _, _) = _TALLY.iter_unpack(fetched[:first].tobytes())
+    for found, dropped, kept, start, cut in tallies:
+        parts.append(slice(start, start + kept))
+        most, all_dropped = max(most, found + cut), all_dropped + dropped
     if len(fetched) < first + total:
         fetched = runtime.read(pile.tallies, first + total)
-    parts = [slice(start, start + kept) for _, _, kept, start, _ in tallies]
-    most = max([tally[0] + tally[4] for tally in tallies])
-    return Survivors(fetched[first : first + total], parts, sum([tally[1] for tally in tallies])), most
+    return Survivors(fetched[first : first + total], parts, all_dropped), most
 
 
 def macros_for(method: Method, oriented: bool = False, over_smaller: bool = False) -> str:

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import itemgetter
 from threading import Lock
@@ -44,7 +45,8 @@ _INPUT_MACROS = {"f": " -Dinput_t=float", "e": " -Dinput_t=half -DINPUT_HALF"} |
 }
 
 
-class Buffer(NamedTuple):
+@dataclass(slots=True)
+class Buffer:
     """Device memory, and the type of the values in it."""
 
     memory: Any
@@ -132,7 +134,7 @@ class Runtime:
                 array.queue.finish()
             return None if array.offset else Buffer(array.base_data, array.dtype)
         if self._shares_host_memory:
-            return self._hold(cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, hostbuf=array), array.dtype)
+            return self._hold(cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, 0, array), array.dtype)
         return None
 
     def input(self, array: Tensor) -> Buffer:
@@ -169,7 +171,8 @@ class Runtime:
     def read(self, buffer: Buffer, count: int) -> Array:
         array = np.empty(count, buffer.dtype)
         if count:
-            self._timed("download", self._copy, array, buffer.memory)
+            self._is_busy = True
+            self._timed("download", cl.enqueue_copy, self.queue, array, buffer.memory)
             self._is_busy = False
         return array
 
@@ -189,7 +192,11 @@ class Runtime:
         compiled, choose, group = self._kernels.get(key) or self._build(file, *key)
         values = [value.memory if type(value) is Buffer else value for value in choose(arguments)]
         self._is_busy = True
-        self._timed(name, compiled, self.queue, ((groups or -(-items // group)) * group,), (group,), *values)
+        sizes = ((groups or -(-items // group)) * group,), (group,)
+        if is_profiling():
+            self._timed(name, compiled, self.queue, *sizes, *values)
+        else:
+            compiled(self.queue, *sizes, *values)
 
     def _timed(self, name: str, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         if not is_profiling():
