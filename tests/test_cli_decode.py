@@ -25,7 +25,8 @@ def test_a_record(cli):
     result = cli("region", *DEMO, "--image", PHOTO, "--device auto")
     person = {"class_id": 0, "label": "person", "score": pytest.approx(0.835827), "box": PERSON}
     space = {"width": 512, "height": 512, "input_size": "320x320", "resize": "stretch"}
-    assert result.records == [{"image": 0, "source": "head0.npy", **space, "detections": [person]}]
+    names = {"source": "head0.npy", "photo": "astronaut.png"}
+    assert result.records == [{"image": 0, **names, **space, "detections": [person]}]
 
 
 def test_without_a_photo_boxes_are_in_input_pixels(cli):

@@ -57,8 +57,8 @@ def test_an_empty_mask_is_written_as_its_box(cli):
     ("given_row", "values"),
     [
         (stored(), [0.6, 0.6, 0.8, 0.8]),
-        (stored("keypoints"), [0.6, 0.6, 0.8, 0.8, 0.25, 0.2, 1, 0.5, 0.5, 0.25]),
-        (stored(keypoints=[[25, 10]]), [0.6, 0.6, 0.8, 0.8, 0.25, 0.2, 1]),
+        (stored("keypoints"), [0.6, 0.6, 0.8, 0.8, 0.25, 0.2, 2, 0, 0, 0]),
+        (stored(keypoints=[[25, 10]]), [0.6, 0.6, 0.8, 0.8, 0.25, 0.2, 2]),
         (stored(obb=[50, 25, 20, 10, np.pi / 2]), [0.45, 0.7, 0.55, 0.7, 0.55, 0.3, 0.45, 0.3]),
     ],
     ids=["box", "keypoints", "keypoints without visibility", "oriented"],
@@ -118,11 +118,10 @@ def test_photos_never_share_an_image_id(cli, stems, ids):
         assert [row["image_id"] for row in rows] == ids
 
 
-def test_an_image_id_that_cannot_be_told_apart_is_refused(cli):
+def test_two_images_never_share_an_image_id(cli):
     data_set("x/1.jpg", "y/1.jpg")
     command = "decode dumps/x dumps/y -m yolov8 --format coco --image photos/x/1.jpg"
-    error = cli(command, "--image photos/y/1.jpg", status=2).err
-    assert "photos/x/1.jpg and photos/y/1.jpg would both have image_id 1" in error
+    assert [row["image_id"] for row in json.loads(cli(command, "--image photos/y/1.jpg").out)] == [0, 1]
     assert [row["image_id"] for row in json.loads(cli(command).out)] == [1, 1]
     for image in (0, 5):
         twice = 2 * (json.dumps({"image": image, "detections": []}) + "\n").encode()

@@ -72,6 +72,9 @@ def test_ultralytics_accepts_the_text_and_its_description(cli, kind, monkeypatch
 def test_text_stays_within_the_picture(cli, kind):
     cli("draw - --images images --format yolo -o labels/", stdin=stored(kind))
     values = [float(value) for line in Path("labels/a.txt").read_text().splitlines() for value in line.split()[1:]]
+    if kind == "keypoints":  # of which only the first is both seen and inside
+        assert values[4:10] + values[14:] == [0.25, 0.2, 2] + [0] * 9
+        del values[6]
     assert min(values) >= 0 and max(values) <= 1
     shape = {"kpt_shape": [2, 3]} if kind == "keypoints" else {}
     assert described() == {"train": "images", "val": "images", "names": {0: "cat", 1: "1", 2: "no"}, **shape}

@@ -151,7 +151,7 @@ def _in_one_space(
 ) -> tuple[Record, Record]:
     """Two records of one image, on its photo. Both take A's number and name, by which the photo is found."""
     identity: dict[str, Any] = {"image": ours.image, "source": ours.source or theirs.source}
-    identity["coco_id"] = ours.coco_id
+    identity |= {"coco_id": ours.coco_id, "photo_name": ours.photo_name or theirs.photo_name}
     with about(name_of(paths[0])):
         ours = pictures.placed(replace(ours, **identity), space)
     with about(name_of(paths[1])):

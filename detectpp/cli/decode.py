@@ -3,7 +3,6 @@
 import sys
 from collections.abc import Iterator
 from functools import cache, partial
-from pathlib import Path
 from typing import Annotated, Any
 
 from detectpp import arrays, checks, ops
@@ -16,6 +15,7 @@ from detectpp.decoder import Decoder
 from detectpp.decoding.reading import Reading
 from detectpp.devices.decode_plan import Activation
 from detectpp.errors import InputError, about
+from detectpp.io import names
 from detectpp.io import tensors as tensor_files
 from detectpp.io.files import STANDARD, Guard, is_live, name_of
 from detectpp.io.records import Record
@@ -62,7 +62,7 @@ def decode(
     if tiles is not None:  # the cap is the photo's: on a tile, it could drop a piece of an object
         tiled = TiledPhotos(
             tiles,
-            pictures.in_order,
+            pictures.photo_named,
             outputs.boxes_only,
             checked({"max_detections": filtering.max_detections}).get("max_detections"),
         )
@@ -129,6 +129,11 @@ def _run(
 ) -> None:
     forms = headerless.forms or decoder.candidates.raw_forms
     files = tensor_files.list_files(paths, forms)
+    sources = names.sources_for(files)
+    if tiled:
+        files = tiled.in_order(files, pictures.album.index)
+    else:
+        pictures.expect(files)
     read = [*tensor_files.inside(files), *other_inputs, *decoder.candidates.files, *pictures.paths, outputs.font]
     fills_terminal = sys.stdout.isatty() and STANDARD in (outputs.output or [STANDARD])
     watched = partial(console.with_progress, is_wanted=not running.quiet and not fills_terminal)
@@ -136,10 +141,13 @@ def _run(
         first, one_model = 0, _OneModel()
         for frame in read_frames(files, forms, decoder.candidates, count, watched):
             records: list[Record] = []
+            source = sources[frame.paths[0]]
             try:
                 with about(frame.frame.source):
                     records.extend(
-                        tiled.records(decoder, frame) if tiled else _records(decoder, frame, first, pictures, one_model)
+                        tiled.records(decoder, frame, source)
+                        if tiled
+                        else _records(decoder, frame, source, first, pictures, one_model)
                     )
             except InputError:
                 if records:  # the photos that a batch completed before it failed
@@ -150,7 +158,7 @@ def _run(
             first += len(records)
         if tiled:
             tiled.check_ended()
-        if tiled or all(pictures.are_in_order([file]) for file in files):
+        if (tiled and not tiled.are_named) or all(pictures.are_in_order([file]) for file in files):
             pictures.check_all_used(first)
 
 
@@ -174,15 +182,15 @@ class _OneModel:
 
 
 def _records(
-    decoder: Decoder, frame: FileFrame, first: int, pictures: Pictures, one_model: _OneModel
+    decoder: Decoder, frame: FileFrame, source: str, first: int, pictures: Pictures, one_model: _OneModel
 ) -> Iterator[Record]:
     photos = cache(partial(pictures.photos, frame.paths, first))
     results, reading = decoder.decode(frame.frame, lambda batch: [photo and photo.size for photo in photos(batch)])
     if any(results) and not decoder.force:
         one_model.check(reading)
     for at, (found, photo) in enumerate(zip(results, photos(len(results)), strict=True)):
-        source = photo.name if photo and pictures.are_in_order(frame.paths) else Path(frame.paths[0]).name
-        yield Record(first + at, source, found, photo, reading.names)
+        shown = photo.title if photo and pictures.are_in_order(frame.paths) else source
+        yield Record(first + at, shown, found, photo, reading.names)
 
 
 def _layer(name: str | None, options: dict[str, Any], num: int | None) -> dict[str, Any]:

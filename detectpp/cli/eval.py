@@ -154,7 +154,7 @@ def _file(path: str, records: list[Record], known: Annotations, names: tuple[str
         for record, photo in known.placed(records):
             assert photo.coco_id is not None
             if photo.coco_id in image_ids:
-                raise InputError(f"has {photo.stem} twice; expected one record for each annotated image")
+                raise InputError(f"has {photo.stem or photo.title} twice; expected one record for each annotated image")
             image_ids.add(photo.coco_id)
             if record.has_category_ids and not known.counts_classes:
                 record = record.with_categories(known.album.categories)

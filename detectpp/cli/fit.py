@@ -78,10 +78,11 @@ def fit(
     files = tensor_files.list_files(tensors, forms)
     answers = [pictures.identified(record) for frame in records.read_frames(expect) for record in frame]
 
+    pictures.expect(files)
     examples = []
     for at, (file, record) in enumerate(paired(read_frames(files, forms, tensors_per_frame, len(answers)), answers)):
-        is_named = record.coco_id is not None and record.source  # by the annotations, where the files need not be
-        (photo,) = pictures.photos([str(record.source)] if is_named else file.paths, at, 1)
+        is_named = record.photo_name and pictures.images  # where the files need not be
+        photo = pictures.photo_of(record) if is_named else pictures.photos(file.paths, at, 1)[0]
         declared = file._replace(frame=as_declared(file.frame, start.file if start else None))
         examples.append(example_of(declared, on_photo(replace(record, mask_codes=()), photo, Space())))
     read = [*tensor_files.inside(files), expect, model, *pictures.paths, getattr(known.get("labels"), "file", None)]

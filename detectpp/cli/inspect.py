@@ -63,6 +63,7 @@ def inspect(
     models = candidate_models(model, model_keys(tensors, classes, space, filtering, storage, rows, anchors))
     forms = headerless.forms or models.raw_forms
     files = list_files(tensors, forms)
+    pictures.expect(files)
     report = Report(models)
     paths = _weigh(report, read_frames(files, forms, models, tensors_per_frame), pictures)
     data = _as_data(report, paths[report.frame.source])

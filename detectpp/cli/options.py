@@ -139,3 +139,8 @@ class Headerless:
 
 Tensors = Annotated[list[str], argument("Files such as .npy, folders of them, or - for a pipe.", "TENSOR")]
 TensorOutput = Annotated[str | None, option("A .npy file, in place of stdout.", "--output", "-o", metavar="FILE")]
+
+
+Overwrite = Annotated[
+    bool, option("Replace label files or crops that differ from the new ones.", "--overwrite", panel="Output")
+]

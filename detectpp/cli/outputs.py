@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 from detectpp import checks
-from detectpp.cli.options import choice, option
+from detectpp.cli.options import Overwrite, choice, option
 from detectpp.cli.pictures import Pictures
 from detectpp.cli.stored import categories_of
 from detectpp.cli.table import Table
@@ -48,6 +48,7 @@ class Outputs:
     boxes_only: Annotated[bool, option("Leave out keypoints, masks and angles.", "--boxes-only", panel="Output")] = (
         False
     )
+    overwrite: Overwrite = False
     caption: Annotated[
         str, option("What a label says, or none. The id is a track's.", metavar="PARTS", panel=_DRAWING)
     ] = ",".join(CAPTION_PARTS)
@@ -84,7 +85,7 @@ class Outputs:
     @contextmanager
     def opened(self, guard: Guard, pictures: Pictures, live: bool) -> Iterator[Write]:
         """A function that writes one frame's records to every output."""
-        targets = self._targets
+        targets, guard.may_overwrite = self._targets, self.overwrite
         for path, format in targets:
             if format in routing.PICTURES and not pictures.has_pixels:
                 raise InputError(f"{path}: there is no photo to draw on; give `image`, or a folder for `images`")

@@ -1,16 +1,19 @@
 """The options that say which photo each image is."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Annotated
 
 from detectpp import checks
 from detectpp.cli.options import Space, option
 from detectpp.errors import InputError
 from detectpp.geometry import size_text
+from detectpp.io import names
+from detectpp.io.album import Album
 from detectpp.io.files import STANDARD, is_live
-from detectpp.io.photos import Album, Photo, photo_at
+from detectpp.io.photo_finder import PhotoFinder
+from detectpp.io.photos import Photo, photo_at
 from detectpp.io.records import Record
 
 _PANEL = "The picture"
@@ -26,7 +29,7 @@ class Pictures:
     images: Annotated[
         list[str] | None,
         option(
-            "Or a folder of photos or a COCO file, to pair by file stem; or a .txt list of photos, to take in turn.",
+            "Or a folder of photos or a COCO file, to pair by name; or a .txt list of photos in the frames' order.",
             metavar="DIR|FILE",
             panel=_PANEL,
         ),
@@ -38,71 +41,85 @@ class Pictures:
 
     @cached_property
     def album(self) -> Album:
-        return Album(self.images or ())
+        return Album(self.images or (), self.image or ())
 
     @cached_property
-    def _named(self) -> list[Photo]:
+    def _only(self) -> Photo | None:
+        """The photo of every image, if there is one for all."""
         if self.image_size:
-            return [Photo(checks.size("image_size", self.image_size))]
-        return [photo_at(path) for path in self.image or ()]
+            return Photo(checks.size("image_size", self.image_size))
+        return photo_at(self.image[0]) if self.image and len(self.image) == 1 else None
+
+    @property
+    def _are_several(self) -> bool:
+        return bool(self.images) or len(self.image or ()) > 1
+
+    @cached_property
+    def _finder(self) -> PhotoFinder:
+        """For stored records, which come one at a time."""
+        return PhotoFinder(self.album, are_sources=True)
+
+    def expect(self, files: Sequence[str]) -> None:
+        """Take note of all the run's dumps, which shows the names that tell them apart."""
+        if self._are_several:
+            self._finder = PhotoFinder(self.album, map(names.of_dump, files))
 
     @property
     def paths(self) -> list[str]:
-        return [*(self.image or ()), *(self.images or ()), *(f for each in self.album.files.values() for f in each)]
+        return [*(self.images or ()), *self.album.files]
 
     @property
     def stems(self) -> list[str]:
-        """The file stem of every photo that an image may be paired with."""
-        return [*(Path(path).stem for path in self.image or ()), *self.album.files, *self.album.entries]
+        """The stem of every photo that an image may be paired with."""
+        return [name.path_stem for name in self.album.index.names]
 
     @property
     def has_pixels(self) -> bool:
-        return bool(self.image or self.album.files)
+        return bool(self.album.files)
 
-    def are_in_order(self, paths: list[str]) -> bool:
-        """Whether `images` pairs by order, as it does from a list, or with a stream that has no photo's name."""
+    def are_in_order(self, paths: Sequence[str]) -> bool:
+        """Return whether `images` has a photo for each turn: it is a list, or this is a stream with no photo's name."""
         if not self.images:
             return False
-        if self.album.listed:
+        if self.album.listed or paths[0] == STANDARD:
             return True
-        stem = Path(paths[0]).stem
-        is_named = stem in self.album.files or stem in self.album.entries
-        return paths[0] == STANDARD or (not is_named and is_live(paths[0]))
-
-    def in_order(self, number: int) -> Photo | None:
-        return self.album.at(number) if self.images else self.photos([], number, 1)[0]
+        return is_live(paths[0]) and not self.album.index.matches(names.of_dump(paths[0]))
 
     def check_all_used(self, count: int) -> None:
-        """For a run that paired `count` images with the photos by order, and has ended."""
-        if self.images and 0 < count < len(self.album.order):
-            raise InputError(f"the frames ended after {count} of the {self.album.count_text}; give one for each photo")
+        """Check that a run which took the photos in turn has had an image for each."""
+        if self.images and 0 < count < len(self.album):
+            raise InputError(
+                f"the frames ended after {count} of the {self._finder.count_text}; give one for each photo"
+            )
 
-    def photos(self, paths: list[str], first: int, count: int) -> list[Photo | None]:
-        """The photos of `count` images that came from these files, from image number `first` on."""
-        if self.are_in_order(paths):
-            return [self.album.at(number) for number in range(first, first + count)]
-        if self.images and count > 1:
-            raise InputError(f"holds {count} images, but `images` pairs a file with one photo; repeat `image` instead")
-        if self.images:
-            return [self.album.find(paths)] * count
-        if len(self._named) < 2:
-            return [self._named[0] if self._named else None] * count
-        if first + count > len(self._named):
-            raise InputError(f"there are more images than the {len(self._named)} of `image`; give one, or one each")
-        return list(self._named[first : first + count])
+    def photos(self, paths: Sequence[str], first: int, count: int) -> Sequence[Photo | None]:
+        """Return the photos of `count` images that came from these files, from image number `first` on."""
+        if not self._are_several:
+            return [self._only] * count
+        is_stream = not self.album.listed and self.are_in_order(paths)
+        return self._finder.photos([] if is_stream else list(map(names.of_dump, paths)), first, count)
+
+    def photo_named(self, name: names.Name | None, number: int) -> Photo | None:
+        """Return the photo with this name. Without a name, return the one whose turn this is."""
+        return self._finder.photos([name] if name else [], number, 1)[0] if self._are_several else self._only
 
     def identified(self, record: Record) -> Record:
-        """COCO results with the names that `images` has for their photo and their categories."""
+        """Return COCO results with the names that `images` has for their photo and their categories."""
         if record.coco_id is None or not self.images:
             return record
-        record = replace(record, source=self.album.name_of(record.coco_id))
+        name = self.album.name_of(record.coco_id)
+        record = replace(record, source=name or record.source, photo_name=name)
         is_unnamed = record.has_category_ids and self.album.categories
         return record.with_categories(self.album.categories) if is_unnamed else record
 
     def photo_of(self, record: Record) -> Photo | None:
-        if record.coco_id is not None and len(self._named) > 1:
+        if record.coco_id is not None and len(self.image or ()) > 1:
             raise InputError("COCO results do not say the order of their images; give a folder for `images`")
-        return self.photos([record.source or ""], record.image, 1)[0]
+        if self.images and not (self.album.listed or record.source or record.name):
+            raise InputError(f"image {record.image} has no name to pair by; give `images` a .txt list of the photos")
+        if self._are_several and record.photo_name and (photo := self._finder.exactly(record.name)):
+            return photo
+        return self.photo_named(record.name, record.image)
 
     def placed(self, record: Record, space: Space, map_onto_photo: bool = True) -> Record:
         """A stored record with its photo, in whose pixels it then is."""

@@ -1,19 +1,25 @@
 """`tiles`: cuts a large photo into crops for a detector."""
 
 import io
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
 from detectpp import checks
 from detectpp.cli import console
-from detectpp.cli.options import argument, option
+from detectpp.cli.options import Overwrite, argument, option
 from detectpp.errors import InputError, about
 from detectpp.io.files import STANDARD, Guard, Output
 from detectpp.io.photos import read_pixels
 from detectpp.io.windows import encode_windows, read_windows
+from detectpp.streams.crops import crop_stem
 from detectpp.tiling import windows_for
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 
 def tiles(
@@ -24,11 +30,12 @@ def tiles(
     overlap: Annotated[
         int | None, option("The pixels that neighbours share: a fifth of a tile, unless given.", metavar="PX")
     ] = None,
+    overwrite: Overwrite = False,
     quiet: Annotated[bool, option("Show no progress.", "--quiet", "-q")] = False,
 ) -> None:
     """Cut a large photo into overlapping tiles.
 
-    Run the detector on each crop, in the order of their names, and give its outputs to decode --tiles.
+    Run the detector on each crop, name its outputs after the crop, and give them to decode --tiles.
 
     Example: detectpp tiles photo.jpg --size 640 --overlap 128 -o tiles/
     """
@@ -36,18 +43,30 @@ def tiles(
     shared = min(tile_size) // 5 if overlap is None else checks.whole("overlap", overlap, 0, checks.MAX_WHOLE)
     if output == STANDARD or Path(output).is_file():
         raise InputError(f"{output}: is not a folder; name one for the crops with -o")
-    pixels, listing, guard = read_pixels(photo), Path(output, "tiles.json"), Guard([photo])
+    pixels, listing, guard = read_pixels(photo), Path(output, "tiles.json"), Guard([photo], overwrite)
     windows = windows_for((pixels.height, pixels.width), tile_size, shared)
     with about(output):
         Path(output).mkdir(parents=True, exist_ok=True)
     if listing.exists() and not np.array_equal(read_windows(str(listing)), windows):
         raise InputError(f"{listing}: lists other windows, whose crops would mix with these; choose another folder")
 
-    digits = max(len(str(len(windows) - 1)), 4)
-    for at in console.counted(range(len(windows)), len(windows), "tiles", not quiet):
+    paths = [str(Path(output, crop_stem(Path(photo).stem, at, len(windows)) + ".png")) for at in range(len(windows))]
+    crops = {path: tuple(window) for path, window in zip(paths, windows.tolist(), strict=True)}
+    for path, window in crops.items():
+        guard.check_kept(path, partial(_shows, pixels, window))
+    for path, window in console.counted(crops.items(), len(crops), "tiles", not quiet):
         encoded = io.BytesIO()
-        pixels.crop(tuple(windows[at].tolist())).save(encoded, "png", compress_level=1)
-        with Output(str(Path(output, f"{Path(photo).stem}_{at:0{digits}}.png")), guard) as crop:
+        pixels.crop(window).save(encoded, "png", compress_level=1)
+        with Output(path, guard) as crop:
             crop.write(encoded.getvalue())
     with Output(str(listing), guard) as file:
         file.write(encode_windows(windows))
+
+
+def _shows(photo: "Image", window: tuple[int, int, int, int], file: bytes) -> bool:
+    """Return whether a file is a picture with exactly the pixels of this window."""
+    from PIL import Image
+
+    with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError), Image.open(io.BytesIO(file)) as old:
+        return np.array_equal(np.asarray(old), np.asarray(photo.crop(window)))
+    return False

@@ -1,14 +1,15 @@
 """Which record of one result is of the same image as which record of another."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from pathlib import PureWindowsPath
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from detectpp.io.files import STANDARD
-from detectpp.io.records import Record
+from detectpp.io.names import Index, Name, of_source
+from detectpp.io.pairing import Pairer
+from detectpp.io.records import Record, names_of
 
-Naming: TypeAlias = Callable[[Record], str]
+Keys: TypeAlias = tuple[Sequence[Hashable], Sequence[Hashable]]
+"""For each record of either side, what it shares with its partner."""
 
 
 class Pairing(NamedTuple):
@@ -19,66 +20,69 @@ class Pairing(NamedTuple):
 
 
 def pair_images(a: Sequence[Record], b: Sequence[Record]) -> Pairing:
-    """Pair by `source` if the two sides have names in common, and otherwise by `image` number."""
-    naming = _shared_naming(a, b)
-    ours, theirs = (_keyed(side, naming or _number) for side in (a, b))
+    """Pair by name if the two sides have names in common, and otherwise by `image` number."""
+    by_name = _keys_by_name(a, b)
+    ours, theirs = map(_keyed, (a, b), by_name or _numbers(a, b))
     for records, side, other in ((a, ours, theirs), (b, theirs, ours)):
         # An (N, 7) array and COCO results have no row for an image without detections, so an absent one is empty.
         if all(record.omits_empty_images for record in records):
             side |= {key: record.emptied() for key, record in other.items() if key not in side}
     shared = [key for key in ours if key in theirs]
-    if not naming:
+    if not by_name:
         shared.sort(key=lambda key: (key[1], ours[key].image))
     return Pairing(
         [(ours[key], theirs[key]) for key in shared],
         [record for key, record in ours.items() if key not in theirs],
         [record for key, record in theirs.items() if key not in ours],
-        by_source=naming is not None,
+        by_source=by_name is not None,
     )
 
 
-def _shared_naming(a: Sequence[Record], b: Sequence[Record]) -> Naming | None:
-    """Whole sources or their stems (`7.npy` and `7.raw`), whichever the sides share more of. None if neither helps."""
-    if any(record.source in (None, "", STANDARD) for record in (*a, *b)):
+def _keys_by_name(a: Sequence[Record], b: Sequence[Record]) -> Keys | None:
+    """Return keys from the records' names, or None if those do not help."""
+    ours, theirs = names_of(a), names_of(b)
+    if ours is None or theirs is None:
         return None
-    has_results = any(record.coco_id is not None for record in (*a, *b))
-    if not has_results and all(len(set(map(_source, side))) == 1 for side in (a, b)):
+    if any(record.coco_id is not None for record in (*a, *b)):  # whose ids are the photos' names, or else a count
+        keys = list(map(_as_id, a, ours)), list(map(_as_id, b, theirs))
+        return keys if _shared(keys) >= _shared(_numbers(a, b)) else None
+    if len(set(ours)) == len(set(theirs)) == 1:
         return None  # one file each, whose name tells no image apart
-
-    def shared(naming: Naming) -> int:
-        return len(set(map(naming, a)) & set(map(naming, b)))
-
-    if has_results:  # whose ids are the photos' names or numbers, or else a count of the images
-        best = max((_stem_as_id, _number), key=shared)
-        return best if best is _stem_as_id else None
-    best = max((_source, _stem), key=shared)
-    return best if shared(best) else None
+    ways = [_matched(ours, theirs), _matched(theirs, ours)[::-1]]
+    if all(name.photo_suffix for name in (*ours, *theirs)):
+        return max(ways, key=_shared)
+    sources = [[of_source(record.source or "") for record in side] for side in (a, b)]
+    best = max([*ways, _matched(*sources)], key=_shared)
+    return best if _shared(best) else None
 
 
-def _keyed(records: Sequence[Record], naming: Naming) -> dict[tuple[str, int], Record]:
-    """Each record by its name and by how many had that name before it, since one file may hold a batch."""
-    seen: Counter[str] = Counter()
+def _matched(photos: Sequence[Name], others: Sequence[Name]) -> Keys:
+    """Return keys for which each of the `others` is looked up among the `photos`, as a frame would be."""
+    known = list(dict.fromkeys(photos))
+    pairer, equals = Pairer(Index(known), others, are_sources=True), set(known)
+    places = [None if name in equals else pairer.try_to_find([name]) for name in others]
+    return photos, [name if place is None else known[place] for name, place in zip(others, places, strict=True)]
+
+
+def _numbers(a: Sequence[Record], b: Sequence[Record]) -> Keys:
+    return [record.image for record in a], [record.image for record in b]
+
+
+def _shared(keys: Keys) -> int:
+    return len(set(keys[0]) & set(keys[1]))
+
+
+def _keyed(records: Sequence[Record], keys: Sequence[Hashable]) -> dict[tuple[Hashable, int], Record]:
+    """Return each record by its key and by how many had that key before it, since one file may hold a batch."""
+    seen: Counter[Hashable] = Counter()
     keyed = {}
-    for record in records:
-        name = naming(record)
-        keyed[name, seen[name]] = record
-        seen[name] += 1
+    for record, key in zip(records, keys, strict=True):
+        keyed[key, seen[key]] = record
+        seen[key] += 1
     return keyed
 
 
-def _number(record: Record) -> str:
-    return str(record.image)
-
-
-def _source(record: Record) -> str:
-    return record.source or ""
-
-
-def _stem(record: Record) -> str:
-    return PureWindowsPath(_source(record)).stem  # which takes either kind of slash
-
-
-def _stem_as_id(record: Record) -> str:
-    """As an `image_id`: 7 for `0007.npy`."""
-    stem = _stem(record) if record.source != str(record.coco_id) else _source(record)
-    return str(int(stem)) if stem.isdecimal() else stem
+def _as_id(record: Record, name: Name) -> int | str:
+    """Return the name as an `image_id`: 7 for `0007.npy`."""
+    stem = str(record.coco_id) if record.source == str(record.coco_id) else name.key
+    return int(stem) if stem.isdecimal() else stem

@@ -13,8 +13,10 @@ from detectpp.comparison.images import pair_images
 from detectpp.detections import VISIBLE
 from detectpp.errors import InputError, about
 from detectpp.io import yolo_dataset
+from detectpp.io.album import Album
 from detectpp.io.coco import Categories
-from detectpp.io.photos import Album, Photo
+from detectpp.io.pairing import Pairer
+from detectpp.io.photos import Photo
 from detectpp.io.records import Record, read_frames
 
 Placed = Iterator[tuple[Record, Photo]]
@@ -46,7 +48,7 @@ class Annotations(NamedTuple):
     def placed(self, records: Sequence[Record]) -> Placed:
         """Yield each record with its annotated image."""
         if not self.detections:
-            return ((each, self.album.annotated(each.coco_id, each.source, each.image)) for each in records)
+            return self._by_name(records)
         pairing, numbers = (
             pair_images(self.detections, records),
             {id(one): at for at, one in enumerate(self.detections)},
@@ -54,6 +56,19 @@ class Annotations(NamedTuple):
         for record in pairing.only_in_b:
             raise InputError(f"has {record.source or f'image {record.image}'}, which the truth lacks")
         return ((theirs, self.album.by_id[numbers[id(ours)]]) for ours, theirs in pairing.pairs if id(ours) in numbers)
+
+    def _by_name(self, records: Sequence[Record]) -> Placed:
+        """Yield each record with the image that has its `image_id`, or else its name, or else its number."""
+        pairer = Pairer(self.album.index, filter(None, (record.name for record in records)), are_sources=True)
+        for record in records:
+            if record.coco_id is not None or not record.name:
+                yield record, self.album.with_id(record.image if record.coco_id is None else record.coco_id)
+            elif (place := pairer.find([record.name])) is not None:
+                yield record, self.album.photo(place)
+            else:
+                raise InputError(
+                    f"no annotated image is named {record.name.stem}; records pair by the name of their photo or source"
+                )
 
     def category_of(self, by_name: Categories) -> Callable[[int, str, Record], int]:
         """Return the function from a detection's class id, label and record to its category."""
@@ -78,7 +93,7 @@ class Annotations(NamedTuple):
 
 def read_truth(path: str, records: Sequence[Record], names: tuple[str, ...]) -> Annotations:
     """Read the truth. YOLO labels may need the `records` for their images' sizes, and `names` for their classes."""
-    album = Album([])
+    album = Album()
     if os.path.isdir(path) or Path(path).suffix.lower() in (".yaml", ".yml"):
         with about(path):
             dataset = yolo_dataset.as_coco(Path(path), records, names)

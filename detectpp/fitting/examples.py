@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
@@ -13,7 +12,9 @@ from detectpp.decoding.frame import Frame
 from detectpp.detections import Detections
 from detectpp.errors import InputError
 from detectpp.geometry import Placement, Size
-from detectpp.io.files import stem_starts
+from detectpp.io import names
+from detectpp.io.names import Index, Name
+from detectpp.io.pairing import Pairer
 from detectpp.io.records import Record
 from detectpp.streams.frames import FileFrame
 
@@ -69,16 +70,16 @@ def example_of(file: FileFrame, record: Record) -> Example:
 
 
 def paired(files: Sequence[FileFrame], records: Sequence[Record]) -> list[tuple[FileFrame, Record]]:
-    """By name if every frame, or every record, has one partner by name. Otherwise in order."""
-    links = [(at, number) for at, file in enumerate(files) for number in _namesakes(file, records)]
-    are_unique = all(len(set(side)) == len(links) for side in zip(*links, strict=True))
-    if links and are_unique and len(links) == min(len(files), len(records)):
-        return [(files[at], records[number]) for at, number in links]
+    """Pair by name if every frame, or every record, has one partner by name. Otherwise pair in order."""
+    links = _namesakes(files, records)
+    if links and len(links) == min(len(files), len(records)):
+        return [(files[at], records[number]) for at, number in links.items()]
     images = [image for file in files for image in _images(file)]
     if records and all(record.is_from_rows and record.image < len(images) for record in records):
         return [(images[record.image], record) for record in records]  # which leave out empty images
+    is_in_order = all(at == number or records[number].coco_id is not None for at, number in links.items())
     for frames in (files, images):
-        if len(frames) == len(records):
+        if len(frames) == len(records) and (is_in_order or len(frames) > len(files)):
             return list(zip(frames, records, strict=True))
     raise InputError(
         f"there are {len(files)} frames and {len(records)} records, and their names do not pair them; give a "
@@ -86,23 +87,17 @@ def paired(files: Sequence[FileFrame], records: Sequence[Record]) -> list[tuple[
     )
 
 
-def _namesakes(file: FileFrame, records: Sequence[Record]) -> list[int]:
-    """The records named as one of the frame's files, or else as what their stems share, or else as their folder."""
-    paths = [Path(path).absolute() for path in file.paths]
-    stems = [path.name if path.is_dir() else path.stem for path in paths]
-    starts = [
-        [start] for start in stem_starts(stems[0]) if all(stem.startswith(stems[0][: len(start) + 1]) for stem in stems)
-    ]
-    sources = [PureWindowsPath(record.source or "") for record in records]  # which knows both kinds of slash
-    own = [{source.name, source.stem} for source in sources]
-    for names, known in [
-        *((names, own) for names in (stems, *starts, [paths[0].parent.name])),
-        ([paths[0].parent.name, *stems], [{source.parent.name} for source in sources]),
-    ]:
-        found = [at for at, each in enumerate(known) if each.intersection(filter(None, names))]
-        if len(found) == 1:
-            return found
-    return []
+def _namesakes(files: Sequence[FileFrame], records: Sequence[Record]) -> dict[int, int]:
+    """Return the record of each frame that is named for one: for its photo, its source, or its source's folder."""
+    frames = [list(map(names.of_dump, file.paths)) for file in files]
+    sources = [names.of_source(record.source or "") for record in records]
+    ways: list[Sequence[Name | None]] = [[each.name for each in records], sources, [each.folder for each in sources]]
+    found = []
+    for way in ways:
+        pairer = Pairer(Index(name or Name((), "") for name in way), (name for frame in frames for name in frame))
+        links = {at: number for at, frame in enumerate(frames) if (number := pairer.try_to_find(frame)) is not None}
+        found.append(links if len(set(links.values())) == len(links) else {})  # the frames of one stream share a name
+    return max(found, key=len)
 
 
 def _images(file: FileFrame) -> list[FileFrame]:

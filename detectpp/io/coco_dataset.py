@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import islice
-from pathlib import Path, PureWindowsPath
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from detectpp.errors import InputError
 from detectpp.io import skeleton
 from detectpp.io.coco import Categories
 from detectpp.io.formats import Json
-from detectpp.io.photos import USUAL_SUFFIXES
 from detectpp.io.records import Record, numbers
 
 
@@ -78,8 +76,8 @@ class CocoDataset(Json):
 
     def _image_id(self, record: Record) -> int | str:
         photo, size = record.photo, record.found.image_size
-        name = photo and (photo.file_name or (photo.path and Path(photo.path).name))
-        if not name and PureWindowsPath(record.source or "").suffix.lower() in USUAL_SUFFIXES:
+        name = (photo and photo.title) or record.photo_name
+        if not name and record.name and record.name.photo_suffix and not record.name.dump_suffix:
             name = record.source
         if not (name and size):
             raise InputError("a COCO data set names each photo and its size; give `images` or `image`")

@@ -31,36 +31,44 @@ class DataYaml:
         if labels == Path.cwd() or (top.parent.exists() and not os.access(top.parent, os.W_OK)):
             self._path, self._photos = labels / "data.yaml", Path()  # the folder above is no place to write
         self._names: dict[int, str] = {}
-        self._has_all_names = self._has_frames = False
+        self._has_all_names = False
         self._keypoints = 0
-        self._frame: Sequence[Record] = ()
+        self._prepared: tuple[dict[int, str], int] = {}, 0
+        self.exists = self._path.exists()
+        with about(self._path):
+            text = self._path.read_text("utf-8-sig", "replace") if self.exists else _HEADER
+            self._is_ours, self._old = text.startswith(_HEADER), _parsed(text)
+        self._old_names = {at: name for at, name in _names_in(self._old).items() if name != str(at)}
 
     def prepare(self, frame: Sequence[Record]) -> None:
-        self._frame = frame
-
-    def commit(self) -> None:
-        self._has_frames = True
-        for record in self._frame:
+        """Refuse a class whose name differs from the one that the labels of an earlier run go by."""
+        names: dict[int, str] = {}
+        keypoints = self._keypoints
+        for record in frame:
             found = record.found
             if record.names and not self._has_all_names:
-                self._names |= {at: name or str(at) for at, name in enumerate(record.names)}
+                names |= {at: name or str(at) for at, name in enumerate(record.names)}
                 self._has_all_names = True
-            self._names |= zip(found.class_ids.tolist(), found.labels, strict=True)
+            names |= zip(found.class_ids.tolist(), found.labels, strict=True)
             if found.keypoints is not None:
-                self._keypoints = found.keypoints.shape[1]
+                keypoints = found.keypoints.shape[1]
+        for at, name in names.items():
+            if self._is_ours and name not in (str(at), self._old_names.get(at, name)):
+                raise InputError(
+                    f"{self._path} calls class {at} {self._old_names[at]!r}, and this run calls it {name!r}; "
+                    "write to another data set, or delete that file if its labels are gone"
+                )
+        self._prepared = names, keypoints
+
+    def commit(self) -> None:
+        names, self._keypoints = self._prepared
+        self._names |= names
 
     def write(self) -> None:
-        if not self._has_frames:
-            return
-        with about(self._path):
-            text = self._path.read_text("utf-8-sig", "replace") if self._path.exists() else _HEADER
-        old = _parsed(text)
-        if not text.startswith(_HEADER):
-            if any(_names_in(old).get(at) != name for at, name in self._names.items() if name != str(at)):
+        if not self._is_ours:
+            if any(self._old_names.get(at) != name for at, name in self._names.items() if name != str(at)):
                 log.warning("%s is left as it was, but it names the classes otherwise than these labels", self._path)
-            return
-        new = self._updated(old)
-        if new != old:
+        elif (new := self._updated(self._old)) != self._old:
             with Output(str(self._path), self._guard) as output:
                 output.write((_HEADER + yaml.safe_dump(new, sort_keys=False, allow_unicode=True)).encode())
 
@@ -69,7 +77,7 @@ class DataYaml:
         photos = self._photos.as_posix()
         split = {self._photos.name: photos} if self._photos.name in ("train", "val", "test") else {}
         new = {"train": photos, "val": photos} | old | split
-        names = self._names if self._has_all_names else _names_in(old) | self._names
+        names = _names_in(old) | self._names | self._old_names
         new["names"] = {at: names.get(at, str(at)) for at in range(max(names, default=0) + 1)}
         if self._keypoints or self._has_all_names:
             new = {key: value for key, value in new.items() if key not in ("kpt_shape", "flip_idx")}
@@ -85,7 +93,7 @@ def _parsed(text: str) -> dict[str, Any]:
         keys = yaml.safe_load(text)
     except yaml.YAMLError as error:
         if text.startswith(_HEADER):
-            raise InputError("the labels are written, but data.yaml beside them is not YAML; delete it") from error
+            raise InputError("is not YAML; mend it, or delete it") from error
         return {}
     return keys if isinstance(keys, dict) else {}
 

@@ -38,11 +38,6 @@ def natural_order(paths: Iterable[Path]) -> list[Path]:
     return sorted(paths, key=key)
 
 
-def stem_starts(stem: str) -> list[str]:
-    """What comes before each dot, dash or underscore, longest first: `0042_a` and `0042` for `0042_a_0`."""
-    return [stem[:at] for at in range(len(stem) - 1, 0, -1) if stem[at] in "._-"]
-
-
 def _status(path: str | os.PathLike[str]) -> os.stat_result:
     return os.fstat(sys.stdin.fileno()) if path == STANDARD else os.stat(path)
 
@@ -91,12 +86,13 @@ def is_stream(path: str) -> bool:
 
 
 class Guard:
-    """Stops an output from replacing an input, or another output.
+    """Stops an output from replacing an input, another output, or a file that a user may have worked on.
 
     `wanted` holds the outputs that still have a reader: a pipe leaves it when its other end closes.
     """
 
-    def __init__(self, inputs: Iterable[str | os.PathLike[str] | None] = ()) -> None:
+    def __init__(self, inputs: Iterable[str | os.PathLike[str] | None] = (), may_overwrite: bool = False) -> None:
+        self.may_overwrite = may_overwrite
         self._inputs: set[tuple[int, int]] = set()
         self._outputs: set[Path] = set()
         self.wanted: set[object] = set()
@@ -107,6 +103,13 @@ class Guard:
 
     def is_taken(self, path: str) -> bool:
         return Path(os.path.realpath(path)) in self._outputs
+
+    def check_kept(self, path: str, is_same: Callable[[bytes], bool]) -> None:
+        """Refuse to replace a file whose content `is_same` does not accept, unless overwriting was allowed."""
+        with about(path):
+            is_at_risk = not self.may_overwrite and not is_stream(path) and Path(path).is_file()
+            if is_at_risk and not is_same(Path(path).read_bytes()):
+                raise InputError("exists, and differs from the new one; write elsewhere, or add `overwrite`")
 
     def claim(self, path: str) -> None:
         with suppress(FileNotFoundError):
@@ -131,6 +134,7 @@ class Output:
         self.name = "stdout" if path == STANDARD else path
         self._live = live
         self._finished = _Finished()
+        self._earlier: list[_Finished] = []  # to go back to, if the disk has no room for the file's ending
         self._target = Path(os.path.realpath(path))
         self._draft: Path | None = None
         self._wanted = guard.wanted
@@ -167,11 +171,13 @@ class Output:
                 self._wanted.discard(self)
                 if not self._wanted:
                     raise
+        if ending:
+            self._earlier = _thinned([*self._earlier, self._finished])
         self._finished = _Finished(self.frames + 1, self._finished.size + size, ending)
 
     def abandon(self) -> None:
         """Keep nothing of this output when the run fails."""
-        self._finished = _Finished()
+        self._finished, self._earlier = _Finished(), []
 
     @classmethod
     def interrupt_all(cls) -> None:
@@ -209,6 +215,15 @@ class Output:
             file.seek(self._finished.size)
             file.write(self._finished.last_bytes())
 
+    def _close_as_much_as_fits(self) -> None:
+        """End the file. While that fails, give up some of the last frames to make room."""
+        while True:
+            with suppress(OSError):
+                return self._close_validly()
+            if not (self._draft and self.frames and self._finished.ending):
+                return None
+            self._finished = self._earlier.pop() if self._earlier else _Finished()
+
     def _rename(self, name: Path) -> None:
         """Give the draft its name, and the permissions of any file that the target already is."""
         if self._draft:
@@ -218,8 +233,7 @@ class Output:
 
     def _keep_partial(self, error: BaseException) -> None:
         """Save the finished frames under a name of their own, and say where. `error` stays the reported failure."""
-        with suppress(OSError):
-            self._close_validly()
+        self._close_as_much_as_fits()
         if not self._draft:
             return
         if not self.frames:
@@ -243,6 +257,12 @@ class _Finished(NamedTuple):
 
     def last_bytes(self) -> bytes:
         return self.ending() if callable(self.ending) else self.ending
+
+
+def _thinned(states: list[_Finished]) -> list[_Finished]:
+    """Keep the last few states, and ever fewer of the older ones: about two for each doubling of the distance."""
+    last = states[-1].frames
+    return [state for state in states if last - state.frames < 4 * (state.frames & -state.frames)]
 
 
 def _unused_partial_name(target: Path) -> Path:

@@ -16,7 +16,8 @@ from detectpp.detections import Detections
 from detectpp.errors import InputError, about, naming_keys
 from detectpp.geometry import MAX_PIXELS, Size
 from detectpp.io import coco_results, npy, rle
-from detectpp.io.files import open_input, size_of
+from detectpp.io.files import STANDARD, open_input, size_of
+from detectpp.io.names import Name, of_photo_text, of_source
 from detectpp.io.photos import Photo
 
 _RECORD_KEYS = ("image", "source", "width", "height", "input_size", "resize", "resized_size", "detections")
@@ -47,6 +48,15 @@ class Record:
     """Whether the class ids are the `category_id`s of COCO results, which need not start at 0 and may have gaps."""
     are_rois: bool = False
     """ROIs have no class or score of their own."""
+    photo_name: str | None = None
+    """The photo that a stored record says it is of."""
+
+    @property
+    def name(self) -> Name | None:
+        """What a stored record is paired by: its photo's name, or else its source."""
+        if self.photo_name:
+            return of_photo_text(self.photo_name)
+        return of_source(self.source) if self.source and self.source != STANDARD else None
 
     @property
     def omits_empty_images(self) -> bool:
@@ -97,6 +107,18 @@ class Record:
         return replace(self, found=found, names=tuple(map(categories.__getitem__, places)), has_category_ids=False)
 
 
+def names_of(records: Sequence[Record]) -> list[Name] | None:
+    """Return the names that tell the records apart, or None if one has no name.
+
+    They are their photos', unless frames of different sources were all placed on one photo.
+    """
+    own = [name for record in records if (name := record.name)]
+    if len(own) < len(records):
+        return None
+    sources = [of_source(record.source or "") for record in records]
+    return sources if len(set(own)) == 1 < len(set(sources)) else own
+
+
 def numbers(array: Array) -> Any:
     """Float32 values as Python's, with the fewest digits that give them back."""
     array = array.astype(np.float32)
@@ -112,9 +134,11 @@ def to_json(record: Record) -> dict[str, Any]:
         columns["mask"] = record.codes()
     rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
     height, width = found.image_size or (None, None)
+    photo = (record.photo and record.photo.name) or record.photo_name
     return {
         "image": record.image,
         "source": record.source,
+        **({"photo": str(photo)} if photo else {}),
         "width": width,
         "height": height,
         "input_size": found.input_size and geometry.size_text(found.input_size),
@@ -232,14 +256,16 @@ def _from_json(record: Any, number: int, classes: dict[str, int]) -> Record:
         found = _detections(record, rows, classes)
         codes = _mask_codes(rows) if any("mask" in row for row in rows) else ()
         image = checks.whole("image", record.get("image", number), 0, 2**53)
-    source = record.get("source")
+    source, other = record.get("source"), {key: value for key, value in record.items() if key not in _RECORD_KEYS}
+    photo_name = other.pop("photo") if isinstance(other.get("photo"), str) else None
     return Record(
         image,
         None if source is None else str(source),
         found,
         mask_codes=codes,
         has_ids=all("class_id" in row or "label" not in row for row in rows),
-        other={key: value for key, value in record.items() if key not in _RECORD_KEYS},
+        photo_name=photo_name,
+        other=other,
         other_rows=[{key: value for key, value in row.items() if key not in _ROW_KEYS} for row in rows],
     )
 

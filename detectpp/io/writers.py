@@ -1,18 +1,19 @@
 """Sending each frame's result to the outputs of a run."""
 
-import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeAlias
 
 import numpy as np
 
 from detectpp.arrays import Array
-from detectpp.errors import InputError, about
+from detectpp.errors import InputError
 from detectpp.io import npy, routing
 from detectpp.io.files import STANDARD, Guard, Output, is_stream
 from detectpp.io.formats import Encoder
+from detectpp.io.image_files import FileForEachImage, LabelFiles, check_labels_kept
 from detectpp.io.records import Record
 from detectpp.io.routing import Target
 from detectpp.timing import stage
@@ -38,12 +39,6 @@ def detection_output(
     frames = 0
     with ExitStack() as stack:
         writers = [_open(target, encoder_for(target.format), guard, live, stack) for target in targets]
-        for path, format in targets:
-            if format == "yolo" and routing.is_folder(path):
-                from detectpp.io.data_yaml import DataYaml
-
-                writers.append(description := DataYaml(path, guard))
-                stack.callback(description.write)  # after a failure too, for the labels that were finished
 
         def write(frame: Sequence[Record]) -> None:
             nonlocal frames
@@ -82,58 +77,44 @@ def tensor_output(path: str | None, guard: Guard, live: bool = False) -> Iterato
 def _open(target: Target, encoder: Encoder, guard: Guard, live: bool, stack: ExitStack) -> _Writer:
     path, format = target
     holds_one_image = format in routing.ONE_IMAGE_EACH
-    if holds_one_image and routing.is_folder(path):
-        return _FileForEachImage(str(Path(path, "{stem}." + ("txt" if format == "yolo" else format))), encoder, guard)
-    if holds_one_image and ("{image}" in path or "{stem}" in path):
-        return _FileForEachImage(path, encoder, guard)
+    if holds_one_image and (routing.is_folder(path) or "{image}" in path or "{stem}" in path):
+        return stack.enter_context(_file_for_each_image(target, encoder, guard, live))
     output = stack.enter_context(Output(path, guard, live))
     encoder.is_terminal = output.file.isatty()
     if encoder.is_terminal and format in ("npy", *routing.PICTURES):
         raise InputError(f"{format} is binary, and {output.name} is a terminal; name a file with -o, or pipe it")
     if format in routing.PICTURES and is_stream(path):  # pictures can follow each other down a pipe
         holds_one_image = False
-    return _OneFile(output, encoder, holds_one_image)
+    check = partial(check_labels_kept, path, guard=guard) if format == "yolo" else None
+    return _OneFile(output, encoder, holds_one_image, check)
+
+
+def _file_for_each_image(target: Target, encoder: Encoder, guard: Guard, live: bool) -> FileForEachImage:
+    path, format = target
+    is_folder = routing.is_folder(path)
+    pattern = str(Path(path, "{stem}." + ("txt" if format == "yolo" else format))) if is_folder else path
+    if format != "yolo":
+        return FileForEachImage(pattern, encoder, guard)
+    from detectpp.io.data_yaml import DataYaml
+
+    return LabelFiles(pattern, encoder, guard, live, DataYaml(path, guard) if is_folder else None)
 
 
 class _OneFile:
-    def __init__(self, output: Output, encoder: Encoder, holds_one_image: bool) -> None:
+    def __init__(
+        self, output: Output, encoder: Encoder, holds_one_image: bool, check: Callable[[bytes], None] | None
+    ) -> None:
         self._output, self._encoder, self._holds_one_image = output, encoder, holds_one_image
-        self._data = b""
+        self._check, self._data = check, b""
 
     def prepare(self, frame: Sequence[Record]) -> None:
         if self._holds_one_image and self._output.frames + len(frame) > 1:
             self._output.abandon()
             raise InputError(f"{self._output.name}: holds one image, and there are more; name a folder/ with -o")
         self._data = self._encoder.encode(frame)
+        if self._check:
+            self._check(self._data)
 
     def commit(self) -> None:
         opening = b"" if self._output.frames else self._encoder.opening
         self._output.write(opening, self._data, ending=self._encoder.ending)
-
-
-class _FileForEachImage:
-    """Writes each image to its own file, named by a pattern with `{stem}` or `{image}` in it."""
-
-    def __init__(self, pattern: str, encoder: Encoder, guard: Guard) -> None:
-        self._pattern, self._encoder, self._guard = pattern, encoder, guard
-        self._encoded: list[tuple[Record, bytes]] = []
-        guard.wanted.add(self)
-
-    def prepare(self, frame: Sequence[Record]) -> None:
-        self._encoded = [(record, self._encoder.encode([record])) for record in frame]
-
-    def commit(self) -> None:
-        for record, data in self._encoded:
-            name = self._name_for(record)
-            with about(name):
-                Path(name).parent.mkdir(parents=True, exist_ok=True)
-            with Output(name, self._guard) as output:
-                output.write(data)
-
-    def _name_for(self, record: Record) -> str:
-        """Named after the photo, or else the dump. If an earlier image took that name, the image's number is added."""
-        stem = (record.photo and record.photo.stem) or Path(record.source or "").stem
-        stem = re.sub(r"[\0-\x1f\x7f-\x9f\\\ud800-\udfff]", "_", stem) if stem.strip(".-") else str(record.image)
-        pattern = self._pattern.replace("{image}", str(record.image))
-        name = pattern.replace("{stem}", stem)
-        return pattern.replace("{stem}", f"{stem}-{record.image}") if self._guard.is_taken(name) else name

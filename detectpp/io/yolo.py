@@ -9,6 +9,7 @@ import numpy as np
 
 from detectpp import geometry
 from detectpp.arrays import Array
+from detectpp.detections import VISIBLE
 from detectpp.errors import InputError
 from detectpp.io.formats import Encoder
 from detectpp.io.records import Record
@@ -53,9 +54,10 @@ def _shapes(record: Record, sides: Array) -> list[Array]:
 
 
 def _keypoints(points: Array) -> Array:
-    """A point outside the picture moves to its edge, and is not visible."""
-    inside = points[..., :2].clip(0, 1)
-    return np.dstack([inside, points[..., 2] * (inside == points[..., :2]).all(-1)])
+    """Return each point with COCO's visibility 2. One that is unseen or outside the picture becomes 0, 0, 0."""
+    places = points[..., :2]
+    is_seen = (points[..., 2] >= VISIBLE) & ((places >= 0) & (places <= 1)).all(-1)
+    return np.where(is_seen[..., None], np.dstack([places, np.full(is_seen.shape, 2)]), 0)
 
 
 def _pulled_in(corners: Array) -> Array:

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from pathlib import Path, PureWindowsPath
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,9 @@ from detectpp import checks
 from detectpp.arrays import Array
 from detectpp.errors import InputError, about
 from detectpp.geometry import Size
-from detectpp.io.files import stem_starts
-from detectpp.io.photos import photo_at, photos_in
+from detectpp.io.names import Index, Name, of_photo_file, shortened
+from detectpp.io.pairing import Pairer
+from detectpp.io.photos import photo_at, photos_in, photos_under
 from detectpp.io.records import Record
 from detectpp.models.labels import parsing
 
@@ -28,7 +29,7 @@ Image = tuple[Path | None, Path]
 
 def as_coco(path: Path, records: Sequence[Record], names: tuple[str, ...]) -> dict[str, Any]:
     """Return the data set in COCO's form. Of several splits, take the one that has most of the records' images."""
-    stems = {PureWindowsPath(record.source or "").stem: record.found.image_size for record in records}
+    named = {record.name: record.found.image_size for record in records if record.name}
     counts = [record.found.keypoints.shape[1] for record in records if record.found.keypoints is not None]
     points = counts[0] if counts else 0
     if path.is_dir():
@@ -41,8 +42,9 @@ def as_coco(path: Path, records: Sequence[Record], names: tuple[str, ...]) -> di
         splits = [found for split in _SPLITS if (found := _of_split(path, keys, split))]
         if not splits:
             raise InputError("names no folder or list of photos that exists; check its path and val")
-        images = max(splits, key=lambda split: sum(bool(_named(stem, split)) for stem in stems))
-    sizes = {_named(stem, images) or stem: size for stem, size in stems.items()}
+        images = max(splits, key=lambda split: len(_stems_of(named, split)))
+    stems = _stems_of(named, images)
+    sizes = {stems.get(name, own.path_stem): named[name] for name, own in zip(named, shortened([*named]), strict=True)}
     if not any(photo for photo, _ in images.values()) and sizes.keys() & images.keys():  # a background has no file
         images |= {stem: (None, path / f"{stem}.txt") for stem in sizes if stem not in images}
 
@@ -64,9 +66,21 @@ def as_coco(path: Path, records: Sequence[Record], names: tuple[str, ...]) -> di
     return {"images": entries, "annotations": annotations, "categories": categories}
 
 
-def _named(stem: str, images: dict[str, Image]) -> str | None:
-    """A frame of several files has the first for its source, such as 0042_head0.npy."""
-    return next((name for name in (stem, *stem_starts(stem)) if name in images), None)
+def _stems_of(records: Collection[Name], images: dict[str, Image]) -> dict[Name, str]:
+    """Return the image of each record that names one."""
+    stems = list(images)
+    known = (Name(tuple(folders), stem) for *folders, stem in (each.split("/") for each in stems))
+    pairer = Pairer(Index(known), records, are_sources=True)
+    return {name: stems[place] for name in records if (place := pairer.try_to_find([name])) is not None}
+
+
+def _by_stem(images: Sequence[Image]) -> dict[str, Image]:
+    """Return the images by the stems of their label files, with folders where several have one stem."""
+    found: dict[str, Image] = {}
+    for name, image in zip(shortened([of_photo_file(str(labels)) for _, labels in images]), images, strict=True):
+        if found.setdefault(name.path_stem, image) != image:
+            raise InputError(f"several photos are named {name.path_stem}; keep one")
+    return found
 
 
 def _swapped(path: Path, old: str, new: str) -> Path:
@@ -78,14 +92,15 @@ def _swapped(path: Path, old: str, new: str) -> Path:
 
 
 def _of_folder(folder: Path) -> dict[str, Image]:
-    folder = _swapped(folder, "images", "labels") if not any(folder.glob("*.txt")) else folder
-    files = [file for file in sorted(folder.glob("*.txt")) if file.name != "classes.txt" and file.name[0] != "."]
+    folder = _swapped(folder, "images", "labels") if not any(folder.rglob("*.txt")) else folder
+    texts = sorted(folder.glob("*.txt")) or sorted(folder.rglob("*.txt"))
+    files = [file for file in texts if file.name != "classes.txt" and file.name[0] != "."]
     if not files:
         raise InputError("holds no .txt file; expected a folder of YOLO labels, such as labels/val")
     beside = _swapped(folder, "labels", "images")
-    photos = photos_in(beside if beside.is_dir() else folder)
-    unpaired: dict[str, Image] = {file.stem: (None, file) for file in files}
-    return unpaired | {photo.stem: (photo, folder / f"{photo.stem}.txt") for photo in photos}
+    top = beside if beside.is_dir() else folder
+    photos = {folder / photo.relative_to(top).with_suffix(".txt"): photo for photo in photos_under(top)}
+    return _by_stem([(photos.get(file), file) for file in dict.fromkeys([*files, *photos])])
 
 
 def _of_split(file: Path, keys: dict[str, Any], split: str) -> dict[str, Image]:
@@ -102,12 +117,7 @@ def _of_split(file: Path, keys: dict[str, Any], split: str) -> dict[str, Image]:
             photos += [
                 place.parent / line.strip() for line in place.read_text("utf-8-sig").splitlines() if line.strip()
             ]
-    images: dict[str, Image] = {}
-    for photo in photos:
-        if photo.stem in images:
-            raise InputError(f"several photos of {split} are named {photo.stem}; keep one")
-        images[photo.stem] = photo, _swapped(photo, "images", "labels").with_suffix(".txt")
-    return images
+    return _by_stem([(photo, _swapped(photo, "images", "labels").with_suffix(".txt")) for photo in photos])
 
 
 def _objects(file: Path, size: Size, points: int) -> Iterator[dict[str, Any]]:
