@@ -168,15 +168,21 @@ def rows_of_a_dynamic_export(width, height):
 
 
 @pytest.mark.parametrize("names", ["abcd", "0123", ["img_0", "img_1", "img_2", "img_3"], ["a_0", "a_1", "b_0", "b_1"]])
-@pytest.mark.parametrize("heights", [(480, 320), (480, 320, 640), (480, 320, 480, 320), (480, 480, 320, 640)])
+@pytest.mark.parametrize("heights", [(480, 320), (640, 160, 320), (480, 320, 480, 320), (480, 480, 320, 640)])
 def test_a_flat_folder_of_a_dynamic_export_has_a_frame_in_each_file(names, heights):
     Path("photos").mkdir()
     for name, height in zip(names, heights, strict=False):
         Image.new("RGB", (640, height)).save(f"photos/{name}.png")
         dumps(f"{name}.npy", frame=rows_of_a_dynamic_export(640, height))
-    for given in ("--images photos", ""):
-        records = decoded("dumps -m yolov8", given)
+    for given in ("-m yolov8 --images photos", "-m yolov8", ""):
+        records = decoded("dumps", given)
         assert [record["input_size"] for record in records] == [f"640x{height}" for height in heights]
+
+
+def test_frames_of_halved_sizes_are_not_the_levels_of_one():
+    for name, side in zip("abc", (640, 320, 160), strict=True):
+        dumps(f"{name}.npy", frame=rows_of_a_dynamic_export(side, side))
+    assert [record["input_size"] for record in decoded("dumps -m yolov8")] == ["640x640", "320x320", "160x160"]
 
 
 def test_photos_with_one_stem_keep_their_folders(cli):

@@ -33,7 +33,9 @@ class Pairer:
         by_folder = self._by_folder(files)
         if None in by_file or len(named) > 1:
             if by_folder is None and None not in by_file:
-                raise InputError(f"its files are named for different photos, {self._listed(by_file[:2])}; decode apart")
+                raise InputError(
+                    f"its files are named for different photos, {self._listed(by_file[:2])}; give `tensors_per_frame`"
+                )
             place = self._by_start(files) if None in by_file else None
             if place is None and by_folder is None and len(named) == 1:  # such as cat.npy with protos.npy
                 place = self._if_own(named.pop(), by_file)

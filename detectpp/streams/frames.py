@@ -115,7 +115,22 @@ class Cutter:
 
     def fits(self, held: Sequence[Bundle]) -> bool:
         spec, frame = self.models.specs[0], joined(held).frame
-        return pinned.fits(spec, frame) if spec.pinned else any(self._bindings(frame))
+        return pinned.fits(spec, frame) if spec.pinned else any(self._bindings(frame)) and not self._starts_whole(held)
+
+    def _starts_whole(self, held: Sequence[Bundle]) -> bool:
+        """Return whether the first tensor alone has the rows of all its grids, and others differ only in their count.
+
+        A dynamic export's frames are like that, and could pass for the levels of one frame.
+        """
+        shapes = [bundle.arrays[0].shape for bundle in held]
+        if len(set(map(len, shapes))) > 1 or sum(len(set(sides)) > 1 for sides in zip(*shapes, strict=True)) != 1:
+            return False
+        if not self.fits(held[:1]):
+            return False
+        from detectpp.diagnosis import verdict
+
+        chosen = verdict.examine(joined(held[:1]).frame, self.models).chosen
+        return bool(chosen and chosen.grid and len(chosen.grid.pyramid.levels) > 1)
 
     def _bindings(self, frame: Frame) -> Iterator[Binding]:
         """Two files of one shape are two frames, even for a model whose rows may have a twin."""
