@@ -1,20 +1,26 @@
 """Reading a video a frame at a time, and writing its annotated copy, with PyAV."""
 
+import io
 import logging
+import math
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import av
 import numpy as np
-from av.container import InputContainer
+from av.container import InputContainer, OutputContainer
+from av.sidedata.sidedata import SideDataContainer
 from av.video.reformatter import ColorRange, Colorspace
 from PIL import Image
 
 from detectpp.errors import InputError, about
+from detectpp.io import sound
 from detectpp.io.files import Guard, Output, is_stream
 
 log = logging.getLogger("detectpp")
@@ -25,6 +31,9 @@ _CONTAINERS = {".mp4": ("mp4", _FRAGMENTS), ".mov": ("mov", _FRAGMENTS), ".mkv":
 # With zerolatency the encoder holds no frame back, so a run that is told to stop can do so at once.
 _H264 = {"crf": "18", "preset": "veryfast", "tune": "zerolatency"}
 _USUAL_RATE = Fraction(25)
+_LOOK_AHEAD = 1000
+"""The most packets that are held while looking for the start of each sound."""
+_COPIED_TAGS = ("title", "language")
 
 
 class Frame(NamedTuple):
@@ -52,24 +61,65 @@ class Video:
         self.rate = self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE
         self.time_base = self.stream.time_base or 1 / self.rate
         self.step = max(round(1 / (self.rate * self.time_base)), 1)
+        self.is_sideways = False
+        """Whether the frames read so far are stored a quarter turn from upright."""
+        self._packets = container.demux(self.stream, *container.streams.audio)
+        self._read_ahead: deque[av.Packet[Any]] = deque()
 
     @property
     def length(self) -> int | None:
         """About how many frames there are, if the file says."""
         return self.stream.frames or round((self.container.duration or 0) * self.rate / av.time_base) or None
 
-    def frames(self, on_sound: "Callable[[av.Packet[av.AudioStream]], None]") -> Iterator[Frame]:
+    def first_sounds(self) -> dict[int, sound.Packet]:
+        """Return the first packet of each sound stream that starts early enough, by its index. Call it only once."""
+        firsts: dict[int, sound.Packet] = {}
+        with _failing_as(self.name, "is damaged"):
+            for packet in islice(self._packets, _LOOK_AHEAD if self.container.streams.audio else 0):
+                self._read_ahead.append(packet)
+                if packet.stream.type == "audio" and packet.size:
+                    firsts.setdefault(packet.stream.index, cast(sound.Packet, packet))
+                if len(firsts) == len(self.container.streams.audio):
+                    break
+        return firsts
+
+    def frames(self, on_sound: Callable[[sound.Packet], None]) -> Iterator[Frame]:
         last = None
         with _failing_as(self.name, "is damaged"):
-            for packet in self.container.demux(self.stream, *self.container.streams.audio):
+            for packet in self._all_packets():
                 if packet.stream.type == "audio":
-                    on_sound(cast("av.Packet[av.AudioStream]", packet))
+                    on_sound(packet)
                     continue
                 for frame in cast(list[av.VideoFrame], packet.decode()):
                     pts = frame.pts or 0
                     last = pts if last is None or pts > last else last + self.step  # a bare stream has no times
-                    picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
-                    yield Frame(picture.rotate(frame.rotation, expand=True) if frame.rotation else picture, last)
+                    yield Frame(self._upright(frame), last)
+
+    def _all_packets(self) -> "Iterator[av.Packet[Any]]":
+        while self._read_ahead:
+            yield self._read_ahead.popleft()
+        yield from self._packets
+
+    def _upright(self, frame: av.VideoFrame) -> Image.Image:
+        picture = Image.fromarray(frame.to_ndarray(format="rgb24"))
+        is_mirrored, degrees = _orientation(frame)
+        self.is_sideways = degrees % 180 == 90
+        if is_mirrored:
+            picture = picture.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
+        return picture.rotate(degrees, expand=True) if degrees else picture
+
+
+def _orientation(frame: av.VideoFrame) -> tuple[bool, int]:
+    """Return whether a player mirrors the frame left to right, and the degrees that it then turns it anticlockwise."""
+    # Unlike `frame.side_data`, this makes no reference cycle that would keep the frame in memory.
+    matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
+    if matrix is None:
+        return False, 0
+    a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5].tolist()  # it moves (x, y) to (ax + cy, bx + dy)
+    is_mirrored = a * d < b * c
+    if is_mirrored:
+        a, b = -a, -b
+    return is_mirrored, -round(math.degrees(math.atan2(b * math.hypot(a, c), a * math.hypot(b, d))))
 
 
 @contextmanager
@@ -78,8 +128,21 @@ def open_video(path: str) -> Iterator[Video]:
         with about(path):
             file = stack.enter_context(Path(path).open("rb"))
         with _failing_as(path, "is not a video that can be read"):
-            container = stack.enter_context(av.open(file, "r", options={"protocol_whitelist": "file"}))
+            # Any bytes are valid Latin-1, so no tag can stop the reading. `_tags` decodes the ones that are used.
+            options = {"protocol_whitelist": "file"}
+            container = stack.enter_context(av.open(file, "r", options=options, metadata_encoding="latin-1"))
         yield Video(container, path)
+
+
+def _tags(metadata: dict[str, str], name: str) -> dict[str, str]:
+    """Return the tags to copy, of those that were read as Latin-1."""
+    tags = {key.lower(): text for key, text in metadata.items() if key.lower() in _COPIED_TAGS}
+    for key, text in tags.items():
+        try:
+            tags[key] = text.encode("latin-1").decode("utf-8")
+        except UnicodeDecodeError:
+            log.warning("%s has a %s that is not UTF-8; it was read as Latin-1", name, key)
+    return tags
 
 
 class VideoOutput(Output):
@@ -89,32 +152,43 @@ class VideoOutput(Output):
         suffix = Path(path).suffix.lower()
         if suffix not in _CONTAINERS or is_stream(path):
             raise InputError(f"{path}: cannot take a video; expected a file that ends in {', '.join(_CONTAINERS)}")
+        first_sounds = source.first_sounds()
         super().__init__(path, guard, live)
         self._source = source
         self._lock = threading.RLock()  # a signal may end the file from another thread
-        format, options = _CONTAINERS[suffix]
+        self._format, self._options = _CONTAINERS[suffix]
         # FFmpeg opens the draft itself, since PyAV prints a traceback when writes to a Python file fail.
-        self._container = av.open(
-            f"file:{self._draft}", "w", format, container_options=options | {"flush_packets": "1"}
-        )
+        self._container = self._new_container(f"file:{self._draft}")
+        self._container.metadata.update(_tags(source.container.metadata, source.name))
         self._stream = self._container.add_stream("libx264", source.rate, dict(_H264))
-        self._sounds = {}
-        self._early_sound: list[av.Packet[av.AudioStream]] = []
-        for sound in source.container.streams.audio:
-            try:
-                self._sounds[sound.index] = self._container.add_stream_from_template(sound)
-            except ValueError:
-                log.warning("%s cannot hold the sound of %s, so it has none; an .mkv can", path, source.name)
+        self._tracks: dict[int, sound.Track] = {}
+        self._early_sound: list[sound.Packet] = []
+        self._has_damaged_sound = False
+        for stream in source.container.streams.audio:
+            sample = first_sounds.get(stream.index)
+            if track := sound.add_track(stream, sample, self._container, self._new_container, path):
+                track.stream.metadata.update(_tags(stream.metadata, source.name))
+                self._tracks[stream.index] = track
+        if source.container.streams.subtitles:
+            log.warning("%s leaves out the subtitles of %s", path, source.name)
 
-    def add_sound(self, packet: "av.Packet[av.AudioStream]") -> None:
-        if packet.dts is None or packet.stream.index not in self._sounds:
+    def _new_container(self, file: str | io.BytesIO) -> OutputContainer:
+        return av.open(file, "w", self._format, container_options=self._options | {"flush_packets": "1"})
+
+    def add_sound(self, packet: sound.Packet) -> None:
+        if not packet.size or packet.stream.index not in self._tracks:
             return
-        packet.stream = self._sounds[packet.stream.index]
-        self._early_sound.append(packet)
-        if self.frames:  # the file's header needs the first frame's size
-            with self._lock, _failing_as(self.name, "cannot be written"):
-                self._container.mux(self._early_sound)
-            self._early_sound = []
+        with self._lock:
+            try:
+                self._early_sound += self._tracks[packet.stream.index].packets_for(packet)
+            except av.FFmpegError:
+                if not self._has_damaged_sound:
+                    log.warning("some of the sound of %s is damaged, and is left out", self._source.name)
+                self._has_damaged_sound = True
+            if self.frames:  # the file's header needs the first frame's size
+                with _failing_as(self.name, "cannot be written"):
+                    self._container.mux(self._early_sound)
+                self._early_sound = []
 
     def add_frame(self, picture: Image.Image, pts: int) -> None:
         with self._lock, _failing_as(self.name, "cannot be written"):
@@ -143,7 +217,7 @@ class VideoOutput(Output):
         codec.time_base = self._stream.time_base = self._source.time_base
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         if ratio := source.sample_aspect_ratio:
-            codec.sample_aspect_ratio = ratio if size[0] == source.width else 1 / ratio
+            codec.sample_aspect_ratio = 1 / ratio if self._source.is_sideways else ratio
 
     def _close_validly(self) -> None:
         with self._lock:
@@ -153,6 +227,8 @@ class VideoOutput(Output):
                 with self.file, self._container:
                     if self.frames:
                         self._container.mux(self._early_sound)
+                        for track in self._tracks.values():
+                            self._container.mux(track.packets_for(None))
                         self._mux(None)
             except av.FFmpegError as error:
                 raise OSError(error.errno, error.strerror) from error

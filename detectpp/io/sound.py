@@ -1,0 +1,122 @@
+"""Carrying a video's sound into its annotated copy: as it is if the new container can hold it, and otherwise as AAC."""
+
+import io
+import logging
+from collections.abc import Callable
+from fractions import Fraction
+from typing import TypeAlias, cast
+
+import av
+from av.bitstream import BitStreamFilterContext
+from av.container import OutputContainer
+
+log = logging.getLogger("detectpp")
+
+Packet: TypeAlias = "av.Packet[av.AudioStream]"
+
+_BITS_PER_CHANNEL = 96_000
+"""In a second of AAC."""
+_MOST_CHANNELS = 8
+"""In AAC's standard layouts."""
+
+
+class Track:
+    """One sound stream of the new file."""
+
+    def __init__(self, stream: av.AudioStream) -> None:
+        self.stream = stream
+        self._last_time: int | None = None
+
+    def packets_for(self, packet: "Packet | None") -> list[Packet]:
+        """Return what to write for a packet of the source, or for its end. Their times always rise."""
+        packets = self._convert(packet)
+        for new in packets:
+            new.stream = self.stream
+            if new.dts is None or (self._last_time is not None and new.dts <= self._last_time):
+                new.dts = new.pts = (self._last_time or 0) + (new.duration or 1)
+            self._last_time = new.dts
+        return packets
+
+    def _convert(self, packet: "Packet | None") -> list[Packet]:
+        raise NotImplementedError
+
+
+class _Copied(Track):
+    def __init__(self, source: av.AudioStream, container: OutputContainer) -> None:
+        super().__init__(container.add_stream_from_template(source))
+        # In a transport stream, each AAC packet has a header that the containers here forbid.
+        is_aac = source.codec_context is not None and source.codec_context.codec.canonical_name == "aac"
+        self._filter = BitStreamFilterContext("aac_adtstoasc", source) if is_aac else None
+
+    def _convert(self, packet: "Packet | None") -> list[Packet]:
+        if packet is None:
+            return []
+        if not self._filter:
+            return [packet]
+        time_base, packets = packet.time_base, self._filter.filter(packet)
+        for new in packets:
+            new.time_base = time_base
+        return packets
+
+
+class _Encoded(Track):
+    def __init__(self, source: av.AudioStream, container: OutputContainer) -> None:
+        rates = av.Codec("aac", "w").audio_rates or []
+        rate = min((rate for rate in rates if rate >= source.rate), default=max(rates))
+        layout = f"{source.channels}c"  # the usual one for that many channels
+        super().__init__(container.add_stream("aac", rate, layout=layout, bit_rate=_BITS_PER_CHANNEL * source.channels))
+        self.stream.codec_context.time_base = Fraction(1, rate)
+        self._decoder = source.codec_context
+        self._form: tuple[str, str, int] | None = None
+        self._resampler = av.AudioResampler()
+
+    def _convert(self, packet: "Packet | None") -> list[Packet]:
+        frames = []
+        for frame in self._decoder.decode(packet):
+            if (form := (frame.format.name, frame.layout.name, frame.rate)) != self._form:  # as a broadcast's may be
+                frames += self._resampler.resample(None)
+                self._resampler = av.AudioResampler(self.stream.format, self.stream.layout, self.stream.rate)
+                self._form = form
+            frames += self._resampler.resample(frame)
+        if packet is None:
+            frames += self._resampler.resample(None)
+        packets = []
+        for frame in frames:
+            frame.pts = None if frame.time is None else round(frame.time * frame.rate)
+            frame.time_base = Fraction(1, frame.rate)
+            packets += self.stream.encode(frame)
+        return packets + self.stream.encode(None) if packet is None else packets
+
+
+def add_track(
+    source: av.AudioStream,
+    sample: "Packet | None",
+    container: OutputContainer,
+    open_alike: Callable[[io.BytesIO], OutputContainer],
+    name: str,
+) -> Track | None:
+    """Add a stream for the source's sound to the container. Warn if that is not a copy, or cannot be done.
+
+    `sample` is one of its packets. `open_alike` opens a container of the same kind in memory.
+    """
+    if sample is not None and _can_copy(source, sample, open_alike):
+        return _Copied(source, container)
+    codec = source.codec_context
+    if codec is None or not (source.rate and 0 < source.channels <= _MOST_CHANNELS):
+        log.warning("%s leaves out the sound in stream %d, which it can neither hold nor convert", name, source.index)
+        return None
+    log.warning("%s has the %s sound converted to AAC, since it could not be copied", name, codec.codec.canonical_name)
+    return _Encoded(source, container)
+
+
+def _can_copy(source: av.AudioStream, sample: Packet, open_alike: Callable[[io.BytesIO], OutputContainer]) -> bool:
+    """Return whether a file with this one packet can be written. FFmpeg refuses some sound only as the file ends."""
+    packet = cast(Packet, av.Packet(bytes(sample)))
+    packet.pts, packet.dts, packet.duration, packet.time_base = 0, 0, sample.duration or 0, sample.time_base
+    packet.is_keyframe = True
+    try:
+        with open_alike(io.BytesIO()) as container:
+            container.mux(_Copied(source, container).packets_for(packet))
+    except (av.FFmpegError, ValueError):
+        return False
+    return True
