@@ -13,6 +13,8 @@ import numpy as np
 import pytest
 
 from detectpp.io.colours import colour_of
+from detectpp.io.sound import add_track
+from detectpp.io.video import open_video
 from helpers import npy, start, without
 
 BACKGROUND = (160, 60, 40)
@@ -134,6 +136,28 @@ def test_joined_recordings_keep_all_their_sound(cli):
     for suffix in ("mp4", "mov"):
         cli(DRAW, f"--video in.ts -o out.{suffix}", stdin=tracks(12))
         assert heard(f"out.{suffix}")[2] == pytest.approx(1.2, abs=0.1)
+
+
+def test_converted_sound_may_change_its_form(cli):
+    """As a broadcast's does."""
+    film("a.ts", sound=("ac3", 48000, "5.1"))
+    film("b.ts", sound=("ac3", 32000, "stereo"))
+    Path("in.ts").write_bytes(Path("a.ts").read_bytes() + Path("b.ts").read_bytes())
+    with open_video("in.ts") as source, av.open("out.mp4", "w") as file:
+        track = add_track(source.container.streams.audio[0], None, file, None, "out.mp4")
+        for packet in [*filter(bytes, source.container.demux(audio=0)), None]:
+            file.mux(track.packets_for(packet))
+    with av.open("out.mp4") as file:
+        assert sum(frame.samples / frame.rate for frame in file.decode(audio=0)) == pytest.approx(1.2, abs=0.1)
+
+
+def test_damaged_sound_is_reported_and_the_rest_is_kept(cli):
+    film("in.mkv", sound=("flac", 44100, "stereo"))
+    with av.open("in.mkv") as file:
+        lost = bytes(list(file.demux(audio=0))[2])
+    Path("in.mkv").write_bytes(Path("in.mkv").read_bytes().replace(lost, bytes(len(lost))))
+    assert "sound of in.mkv is damaged" in cli(DRAW, "--video in.mkv -o out.mov", stdin=tracks(6)).err
+    assert heard("out.mov")[2] > 0.45
 
 
 def test_sound_that_cannot_be_kept_is_reported(cli):
