@@ -5,14 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import geometry
 from detectpp.arrays import Array
-from detectpp.detections import VISIBLE, Detections
-from detectpp.devices.reference.nms import overlaps
+from detectpp.comparison.closest import closest_pairs
+from detectpp.detections import VISIBLE
 from detectpp.errors import InputError
 from detectpp.io import rle
 from detectpp.io.records import Record
-from detectpp.neighbours import BoxIndex
 
 KINDS = ("same", "drifted", "relabelled", "missing", "extra")
 
@@ -47,14 +45,9 @@ def match_boxes(record_a: Record, record_b: Record, within: Tolerances) -> list[
     """
     a, b, by_label = record_a.found, record_b.found, not (record_a.has_ids and record_b.has_ids)
     masks_a, masks_b = record_a.mask_codes, record_b.mask_codes
-    rows, columns, ious = _close_pairs(a, b, within.match_iou)
-    ours, theirs = (np.array(found.labels, str) if by_label else found.class_ids for found in (a, b))
-    drifts, differ = b.scores[columns] - a.scores[rows], ours[rows] != theirs[columns]
     free_a, free_b, matches = set(range(len(a))), set(range(len(b))), []
-    for at in np.lexsort((np.abs(drifts), -ious, differ)):
-        row, column, iou, drift = int(rows[at]), int(columns[at]), float(ious[at]), float(drifts[at])
-        if row not in free_a or column not in free_b:
-            continue
+    for differ, iou, row, column in closest_pairs(a, b, within.match_iou, by_label):
+        drift = float(b.scores[column] - a.scores[row])
         free_a.remove(row)
         free_b.remove(column)
         if masks_a and masks_b and masks_a[row]["size"] == masks_b[column]["size"]:
@@ -63,39 +56,10 @@ def match_boxes(record_a: Record, record_b: Record, within: Tolerances) -> list[
         if a.keypoints is not None and b.keypoints is not None:
             moved, visibility_drift = _keypoint_drifts(a.keypoints[row], b.keypoints[column], a.xyxy[row])
             is_close &= moved <= within.keypoint_drift and visibility_drift <= within.score_drift
-        kind = "relabelled" if differ[at] else "same" if is_close else "drifted"
+        kind = "relabelled" if differ else "same" if is_close else "drifted"
         matches.append(Match(kind, row, column, iou, drift, moved))
     matches += [Match("missing", row, None) for row in sorted(free_a) if not a.scores[row] < within.ignore_below]
     return matches + [Match("extra", None, row) for row in sorted(free_b) if not b.scores[row] < within.ignore_below]
-
-
-def _close_pairs(a: Detections, b: Detections, least: float) -> tuple[Array, Array, Array]:
-    """Rows of A and of B, and their overlap. Equal boxes overlap wholly, even if they have no area."""
-    is_oriented = a.obb is not None and b.obb is not None
-    ours, theirs = (a.xyxy, b.xyxy) if a.obb is None or b.obb is None else (a.obb, b.obb)
-    reach_a, reach_b = (_reach(boxes, least) if is_oriented else boxes for boxes in (ours, theirs))
-    index = BoxIndex(reach_b.tolist())
-    pairs = [np.empty((0, 3))]
-    for row, (box, reach) in enumerate(zip(ours, reach_a.tolist(), strict=True)):
-        near = index.near(reach)
-        with np.errstate(all="ignore"):
-            ious = np.where((theirs[near] == box).all(1), 1, overlaps(box, theirs[near]))
-        (close,) = np.nonzero((ious >= least) & (ious > 0))
-        pairs.append(np.column_stack([np.full(len(close), row), near[close], ious[close]]))
-    rows, columns, ious = np.vstack(pairs).T
-    return rows.astype(int), columns.astype(int), ious
-
-
-def _reach(obb: Array, least: float) -> Array:
-    """Upright boxes that touch wherever two oriented ones overlap by `least`, which those can do without touching.
-
-    Their overlap is 1 - sqrt(1 - exp(-d)), where d is the Bhattacharyya distance of two Gaussians. Along either
-    axis, the centres are then within 2 sqrt(d) times the sum of the deviations, each at most a side over sqrt(12).
-    """
-    distance = -np.log(max(1 - (1 - least) ** 2, 1e-12))
-    boxes = geometry.enclosing_boxes(obb)
-    half = (boxes[:, 2:] - boxes[:, :2]) * max(2 * np.sqrt(distance / 12), 0.5)
-    return np.hstack([obb[:, :2] - half, obb[:, :2] + half])
 
 
 def _keypoint_drifts(a: Array, b: Array, box: Array) -> tuple[float, float]:

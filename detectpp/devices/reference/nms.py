@@ -1,11 +1,13 @@
 """Non-maximum suppression. Here a box's numbers run down the first axis."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from detectpp.arrays import Array
 from detectpp.devices.plans import Blend, Merge
 from detectpp.devices.selection import CANDIDATE, Method, Suppression
-from detectpp.neighbours import BoxIndex
+from detectpp.neighbours import BoxTree
 
 
 def make_pile(boxes: Array, scores: Array, class_ids: Array | int, indices: Array, angles: Array | int = 0) -> Array:
@@ -20,7 +22,7 @@ def suppress(rule: Suppression, pile: Array) -> Array:
     if rule.method != Method.NONE and len(pile):
         choose = {Method.HARD: _hard, Method.DIOU: _hard, Method.FAST: _fast}.get(rule.method, _soft)
         rivals = pile["class_id"] if rule.class_aware else np.zeros(len(pile))
-        runs = [pile[rivals == run][: rule.pre_nms_top_k] for run in np.unique(rivals)]
+        runs = [pile[rows[: rule.pre_nms_top_k]] for rows in _rows_by_class(rivals)]
         pile = _ranked(np.concatenate([choose(rule, run, _shapes(rule, run)) for run in runs]))
     return pile[: rule.max_detections]
 
@@ -36,18 +38,36 @@ def blend(plan: Blend, boxes: Array, scores: Array, classes: Array, keep: Array,
 
 def merge(plan: Merge, boxes: Array, scores: Array, classes: Array, keep: Array) -> tuple[Array, Array]:
     groups, merged = np.full(plan.count, -1), boxes[keep]
-    rows = np.flatnonzero(~np.isnan(scores) & np.isfinite(boxes).all(1))
-    reaches = boxes + np.array([-1, -1, 1, 1]) * plan.pixel_offset
-    index = BoxIndex(reaches[rows].tolist())
     groups[keep] = np.arange(plan.kept)
-    for place, best in enumerate(keep):
-        near = rows[index.near(reaches[best].tolist())]
-        is_close = (
-            _upright(boxes[best, :, None], boxes[near].T, plan.pixel_offset, plan.over_smaller) > plan.iou_threshold
-        )
-        own = [best, *near[is_close & (groups[near] < 0) & (classes[near] == classes[best])]]
-        groups[own], merged[place] = place, [*boxes[own, :2].min(0), *boxes[own, 2:].max(0)]
+    usable = np.flatnonzero(~np.isnan(scores) & np.isfinite(boxes).all(1) & _have_area(boxes.T, plan.pixel_offset))
+    for of_class in _rows_by_class(classes[usable]):
+        rows = usable[of_class]
+        kept, others = keep[np.sort(groups[rows][groups[rows] >= 0])], rows[groups[rows] < 0]
+        tree = BoxTree(_reaches(boxes[others], plan.pixel_offset))
+        for best, reach in zip(kept, _reaches(boxes[kept], plan.pixel_offset).tolist(), strict=True):
+            near = others[tree.near(reach)]
+            near = near[groups[near] < 0]
+            closeness = _upright(boxes[best, :, None], boxes[near].T, plan.pixel_offset, plan.over_smaller)
+            groups[near[closeness > plan.iou_threshold]] = groups[best]
+    members = groups >= 0
+    np.minimum.at(merged[:, :2], groups[members], boxes[members, :2])
+    np.maximum.at(merged[:, 2:], groups[members], boxes[members, 2:])
     return groups, merged
+
+
+def _rows_by_class(classes: Array) -> list[Array]:
+    """Return each class's rows, in their order."""
+    rows = np.argsort(classes, kind="stable")
+    return np.split(rows, np.flatnonzero(classes[rows[1:]] != classes[rows[:-1]]) + 1)
+
+
+def _have_area(boxes: Array, offset: float) -> Array:
+    return np.asarray((boxes[2:] - boxes[:2] + offset > 0).all(0))
+
+
+def _reaches(boxes: Array, offset: float) -> Array:
+    """Return `(N, 4)` boxes that touch wherever the given `(N, 4)` boxes overlap."""
+    return np.asarray(boxes + np.array([0.0, 0.0, offset, offset]))
 
 
 def _ranked(pile: Array) -> Array:
@@ -56,16 +76,33 @@ def _ranked(pile: Array) -> Array:
 
 def _hard(rule: Suppression, run: Array, shapes: Array) -> Array:
     kept: list[int] = []
-    left = np.arange(len(run))
-    while len(left) and len(kept) < rule.max_detections:
-        kept.append(left[0])
-        best, shapes = shapes[:, :1], shapes[:, 1:]
-        closeness = _overlap(rule, best, shapes)
-        if rule.method == Method.DIOU:
-            closeness -= _distance(best, shapes) ** np.float32(rule.beta)
-        spared = ~_too_close(rule, closeness)
-        left, shapes = left[1:][spared], shapes.compress(spared, axis=1)
+    is_open, rivals_of = np.ones(len(run), bool), _rival_finder(rule, shapes)
+    for best in range(len(run)):
+        if len(kept) == rule.max_detections:
+            break
+        if not is_open[best]:
+            continue
+        kept.append(best)
+        is_open[best] = False
+        rivals = rivals_of(best)
+        if len(rivals := rivals[is_open[rivals]]):
+            own, others = shapes[:, best, None], shapes.take(rivals, axis=1)
+            closeness = _overlap(rule, own, others)
+            if rule.method == Method.DIOU:
+                closeness -= _distance(own, others) ** np.float32(rule.beta)
+            is_open[rivals[_too_close(rule, closeness)]] = False
     return run[kept]
+
+
+def _rival_finder(rule: Suppression, shapes: Array) -> Callable[[int], Array]:
+    """Return a function that gives at least all the shapes that are too close to one."""
+    rows = np.arange(shapes.shape[1])
+    if rule.oriented or (rule.inclusive and rule.iou_threshold <= 0):  # these can clash without touching
+        return lambda row: rows[row:]
+    have_area, reaches = _have_area(shapes, rule.pixel_offset), _reaches(shapes.T, rule.pixel_offset)
+    listed = rows[have_area]
+    tree = BoxTree(reaches[listed])
+    return lambda row: listed[tree.near(reaches[row].tolist())] if have_area[row] else rows[:0]
 
 
 def _fast(rule: Suppression, run: Array, shapes: Array) -> Array:
@@ -91,11 +128,16 @@ def _too_close(rule: Suppression, closeness: Array) -> Array:
     return closeness >= rule.iou_threshold if rule.inclusive else closeness > rule.iou_threshold
 
 
-def overlaps(box: Array, others: Array) -> Array:
-    """The overlap of one box with rows of others: corners, or cx, cy, w, h and radians."""
-    if len(box) == 4:
-        return _upright(box[:, None], others.T, 0)
-    return _prob_iou(_gaussians(box[:4, None], box[4:]), _gaussians(others.T[:4], others[:, 4]))
+def overlaps(boxes: Array, others: Array) -> Array:
+    """Return the overlap of a box, or of each row of boxes, with each row of others.
+
+    A row is corners, or cx, cy, w, h and radians.
+    """
+    a, b = boxes.T[..., None], np.ascontiguousarray(others.T)
+    b = b[:, None] if boxes.ndim == 2 else b
+    if len(a) == 4:
+        return _upright(a, b, 0)
+    return _prob_iou(_gaussians(a[:4], a[4]), _gaussians(b[:4], b[4]))
 
 
 def _shapes(rule: Suppression, run: Array) -> Array:
@@ -106,7 +148,7 @@ def _shapes(rule: Suppression, run: Array) -> Array:
 def _gaussians(boxes: Array, angles: Array) -> Array:
     """The mean, the variances and the covariance."""
     along, cos, sin = np.square(boxes[2:]) / 12, np.cos(angles), np.sin(angles)
-    return np.vstack([boxes[:2], along * cos**2 + along[::-1] * sin**2, (along[0] - along[1]) * cos * sin])
+    return np.stack([*boxes[:2], *(along * cos**2 + along[::-1] * sin**2), (along[0] - along[1]) * cos * sin])
 
 
 def _overlap(rule: Suppression, a: Array, b: Array) -> Array:
