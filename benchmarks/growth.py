@@ -1,15 +1,23 @@
-"""How time grows when the work grows tenfold: python benchmarks/growth.py [cpu|gpu]"""
+"""How time grows when the work grows tenfold: python benchmarks/growth.py [cpu|gpu|numpy] [part of a title]"""
 
 import sys
 from collections.abc import Callable
 from functools import partial
 
+import numpy as np
+
 from decoding import channels_first
-from detectpp import Decoder, ops
+from detectpp import Decoder, Detections, ops
+from detectpp.comparison.boxes import Tolerances, match_boxes
+from detectpp.io.records import Record
 from harness import Call, medians
 from workloads import Draw
 
+# isort: split
+import awkward  # from the tests, which `workloads` puts on the path
+
 DRAW = Draw([1], 0, 1)
+MERGING_KINDS = ("zero padding", "identical", "one huge", "far outliers", "two scales")
 
 
 def nms(times: int, device: str, method: str, oriented: bool = False) -> Call:
@@ -19,6 +27,19 @@ def nms(times: int, device: str, method: str, oriented: bool = False) -> Call:
         boxes[:, 2:] -= boxes[:, :2]
     angles = boxes[:, 0] / 200 if oriented else None
     return partial(ops.nms, boxes, scores, angles=angles, method=method, score_threshold=0.01, device=device)
+
+
+def merging(times: int, device: str, kind: str) -> Call:
+    return partial(ops.merge_nms, *awkward.boxes_and_scores(kind, 4000 * times), device=device)
+
+
+def comparing(times: int, _device: str, are_related: bool) -> Call:
+    """One overlapping pile, against itself moved a little, or against another pile in the same place."""
+    boxes, scores = awkward.pile(500 * times)
+    others = boxes + np.float32(0.3) if are_related else awkward.pile(len(boxes), seed=1)[0]
+    classes, labels = np.zeros(len(boxes), np.int32), ["thing"] * len(boxes)
+    a, b = (Record(0, None, Detections(each, scores, classes, labels)) for each in (boxes, others))
+    return partial(match_boxes, a, b, Tolerances())
 
 
 def roi_align(times: int, device: str) -> Call:
@@ -31,6 +52,9 @@ WORK: dict[str, Callable[[int, str], Call]] = {
     "weighted NMS, 4,000 boxes": lambda n, device: partial(
         ops.weighted_nms, *DRAW.crowd(4000 * n, round(1280 * n**0.5)), device=device
     ),
+    **{f"merging NMS, 4,000 boxes, {kind}": partial(merging, kind=kind) for kind in MERGING_KINDS},
+    "`compare`, a pile of 500, moved": partial(comparing, are_related=True),
+    "`compare`, two piles of 500": partial(comparing, are_related=False),
     "oriented NMS, 4,000 boxes": partial(nms, method="fast", oriented=True),
     "`region`, 8 images": lambda n, device: partial(
         ops.region, DRAW.noise(8, 255, 80, 80).repeat(n, 0), classes=80, num=3, softmax=False, device=device
@@ -47,6 +71,8 @@ WORK: dict[str, Callable[[int, str], Call]] = {
 if __name__ == "__main__":
     print("| Work | ms | Tenfold, ms | Ratio |\n" + "| --- " * 4 + "|")
     for title, make in WORK.items():
+        if sys.argv[2:] and sys.argv[2] not in title:
+            continue
         calls = {str(n): make(n, sys.argv[1] if sys.argv[1:] else "cpu") for n in (1, 10)}
         small, large = medians(calls, 0.1).values()
         print(f"| {title} | {small:.3g} | {large:.3g} | {large / small:.1f} |", flush=True)

@@ -35,6 +35,3 @@ INLINE int4 cells_near(Grid grid, float4 box, Rule rule) {
 }
 
 INLINE float count_cells(int4 cells) { return (float)(cells.s2 - cells.s0 + 1) * (float)(cells.s3 - cells.s1 + 1); }
-
-// Cells as large as a sample of the boxes, from the sum of their sizes.
-INLINE float2 cells_per_unit(float2 sizes, int count) { return (float)count / MIN(MAX(sizes, 1e-20f), 1e20f); }

@@ -24,6 +24,10 @@ DEFINE_FOLD(least_int, int, MIN)
 DEFINE_FOLD(most_int, int, MAX)
 DEFINE_FOLD(any_bits, int, EITHER)
 
+// A bit for each lane that is true.
+INLINE uint bits_of(intv mask) { return any_bits(mask & ((intv)(1) << LANE_NUMBERS)); }
+INLINE int first_bit(uint bits) { return (as_int((float)(int)(bits & -bits)) >> 23) - 127; }  // clz would be a call
+
 // LANES values from `at`, of the `count` that x has. Lanes past its end hold anything.
 INLINE floatv load_within(global const input_t *x, int at, int count) { return load_run(x + at, 1, count - at, 0.0f); }
 

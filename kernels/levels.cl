@@ -3,7 +3,7 @@
 // A box is listed once, in the cell of its centre, on the finest level whose cells are as large as it is. So the centre
 // of any box that touches another is within half a cell of that one. Include it after `grid.cl`.
 
-#define TOO_LARGE 31  // the level of a box that fits no cell, which makes every search look at all boxes
+#define TOO_LARGE 31  // the level of a box that fits no other. It has one cell, which every search looks in
 
 INLINE Grid at_level(Grid grid, int level) {
     grid.cells_per_unit /= (float)(1u << level);
@@ -20,6 +20,7 @@ INLINE int level_of(Grid grid, float4 box) {
 INLINE int layer_of(int class_id, int level) { return (int)((uint)class_id * 32u + (uint)level); }
 
 INLINE global int *level_bucket(Grid grid, float4 box, int class_id, int level) {
+    if (level == TOO_LARGE) return bucket(grid, 0, 0, layer_of(class_id, level));
     return bucket_of(at_level(grid, level), box, layer_of(class_id, level));
 }
 
@@ -32,6 +33,7 @@ INLINE void list_box(Grid grid, global int *levels, float4 box, int class_id, in
 
 // The first and last cell of one level, in x and y, that can hold a box which touches this one. With room for rounding.
 INLINE int4 cells_touching(Grid grid, float4 box, int level) {
+    if (level == TOO_LARGE) return (int4)(0);
     const Grid own = at_level(grid, level);
     const float2 reach = 0.51f / own.cells_per_unit + MAX(box.hi, -box.lo) * 1e-6f;
     return (int4)(cell_of(own, box.lo - reach), cell_of(own, box.hi + reach));
@@ -48,8 +50,8 @@ typedef struct {
 
 // A search among `count` boxes. If it would take more than `most_cells`, it gives all the boxes in place of that.
 INLINE Search search_for(Grid grid, uint levels, float4 box, int class_id, int count, int most_cells) {
-    float cells = levels >> TOO_LARGE ? INFINITY : 0.0f;
-    for (int level = 0; level < TOO_LARGE && levels >> level; level++)
+    float cells = 0.0f;
+    for (int level = 0; level <= TOO_LARGE && levels >> level; level++)
         if (levels >> level & 1) cells += count_cells(cells_touching(grid, box, level));
     const Search search = {grid, box, (int4)(0), levels, class_id, 0, 0, 1, 0, cells <= most_cells ? -1 : count};
     return search;

@@ -47,6 +47,8 @@ INLINE Shape shape_of(global const Candidate *candidate, Rule rule) {
 #define SHARED_AREA(box, x1, y1, x2, y2, offset) \
     AREA(MAX(x1, box.s0), MAX(y1, box.s1), MIN(x2, box.s2), MIN(y2, box.s3), offset)
 
+INLINE bool has_area(float4 box, float offset) { return AREA(box.s0, box.s1, box.s2, box.s3, offset) > 0.0f; }
+
 #if OVER_SMALLER
 #define DIVISOR(area, other_area, shared) MIN(area, other_area)
 #else

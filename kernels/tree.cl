@@ -5,6 +5,7 @@
 // those near it, LANES at once, and the next best is found without sorting by score.
 
 #include "lanes.cl"
+#include "z_order.cl"
 
 #define GONE INT_MIN  // the merit of a box that is decided, and of a spare lane
 #define MOST_DEPTH 8
@@ -21,35 +22,24 @@ typedef struct {
     global Shape *shapes;  // of oriented boxes, in the order of the leaves
 } Tree;
 
-INLINE uint bits_of(intv mask) { return any_bits(mask & ((intv)(1) << LANE_NUMBERS)); }
-INLINE int first_bit(uint bits) { return (as_int((float)(int)(bits & -bits)) >> 23) - 127; }  // clz would be a call
-
 // Between a float's bits and its merit, either way.
 #define FLIPPED(bits) ((bits) ^ ((bits) >> 31 & 0x7fffffff))
 
-// The low 16 bits, with a zero after each.
-INLINE uint spread(uint v) {
-    v = (v & 0xff) | (v & 0xff00) << 8;
-    v = (v | v << 4) & 0x0f0f0f0f;
-    v = (v | v << 2) & 0x33333333;
-    return (v | v << 1) & 0x55555555;
-}
+INLINE float2 size_of(float4 box, Rule rule) { return ORIENTED ? box.hi : box.hi - box.lo + rule.pixel_offset; }
 
-// Puts the run in the order of a Z curve through cells a third as large as a usual box.
-// Any order gives the same result.
-INLINE void sort_by_place(ClassSegment run, global Key *spare) {
+// Puts boxes that lie near each other together in the run. Any order gives the same result.
+INLINE void sort_by_place(ClassSegment run, global Key *spare, Rule rule) {
     const int sample = 32;
-    int exponents = 0;  // their mean is not swayed by one vast box
+    int2 logs = 0;  // their mean is not swayed by one vast box
+    int count = 0;
     for (int i = 0; i < sample; i++) {
-        const float4 box = member(run, i * (run.size / sample))->box;
-        const float2 size = ORIENTED ? box.hi : box.hi - box.lo;
-        exponents += as_int(MAX(MAX(size.x, size.y), 1e-20f)) / sample;
+        const float2 size = size_of(member(run, i * (run.size / sample))->box, rule);
+        if (size.x > 0.0f && size.y > 0.0f) logs += log_of(size) / sample, count++;
     }
-    const Grid grid = {0, 0, 0, (float2)(3.0f / as_float(exponents))};
+    const float2 usual_size = as_float2(logs / MAX(count, 1) * sample);
     for (int i = 0; i < run.size; i++) {
         const float4 box = member(run, i)->box;
-        const int2 cell = cell_of(grid, ORIENTED ? box.lo : box.lo * 0.5f + box.hi * 0.5f) + 4;
-        run.keys[i].x = spread(cell.x) | spread(cell.y) << 1;
+        run.keys[i].x = z_order(ORIENTED ? box.lo : box.lo * 0.5f + box.hi * 0.5f, size_of(box, rule), usual_size);
     }
     sort_by_upper_half(run.keys, spare, run.size);
 }
@@ -81,6 +71,15 @@ INLINE void clear_last_node(global Node *nodes, int lanes) {
     write_lanes((intv)(GONE), node->merit), write_lanes((intv)(0), node->tie);
 }
 
+// The box round a node's lanes. Those with no area overlap nothing, so they are left out.
+INLINE float4 bounds_of(global const Node *node, Rule rule) {
+    const floatv x1 = read_lanes(node->x1), y1 = read_lanes(node->y1);
+    const floatv x2 = read_lanes(node->x2), y2 = read_lanes(node->y2);
+    const intv counts = AREA(x1, y1, x2, y2, ORIENTED ? 0.0f : rule.pixel_offset) > 0.0f;
+    return (float4)(least_float(counts ? x1 : INFINITY), least_float(counts ? y1 : INFINITY),
+                    most_float(counts ? x2 : -INFINITY), most_float(counts ? y2 : -INFINITY));
+}
+
 // The top level has one lane in use, for the whole run.
 INLINE void build_tree(Tree *tree, ClassSegment run, global Node *nodes, Rule rule) {
     tree->level[tree->top = 0] = nodes;
@@ -97,10 +96,7 @@ INLINE void build_tree(Tree *tree, ClassSegment run, global Node *nodes, Rule ru
         global Node *children = tree->level[tree->top], *parents = tree->level[tree->top + 1] = children + count;
         clear_last_node(parents, count);
         for (int i = 0; i < count; i++) {
-            global const Node *child = children + i;
-            const float4 bounds = (float4)(least_float(read_lanes(child->x1)), least_float(read_lanes(child->y1)),
-                                           most_float(read_lanes(child->x2)), most_float(read_lanes(child->y2)));
-            set_lane(parents, i, bounds, GONE, 0);
+            set_lane(parents, i, bounds_of(children + i, rule), GONE, 0);
             pass_up(tree, tree->top, i);
         }
     }
@@ -256,7 +252,7 @@ INLINE void suppress_run(ClassSegment run, global Key *spare, global Node *nodes
         return;
     }
     if (!run.size) return;
-    if (run.size > 8 * LANES) sort_by_place(run, spare);
+    if (run.size > 8 * LANES) sort_by_place(run, spare, rule);
     Tree tree;
     tree.shapes = shapes;
     build_tree(&tree, run, nodes, rule);

@@ -1,17 +1,23 @@
 """Large batches, long streams and work-groups of any size."""
 
 import json
+import os
+import re
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+import awkward
 import helpers
 from detectpp import Decoder, ops, selfcheck
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime, Tuning
 from detectpp.io import rle
+from detectpp.neighbours import BoxTree
 from helpers import assert_same, flat_v8, npy
 from test_kernels import agree, noise, regions
 
@@ -99,6 +105,61 @@ def test_maps_that_just_fit_local_memory_or_just_do_not(kernels, spare):
     agree(
         ops.pool, kernels, noise(RNG, (1, 1, 6, runtime.local_bytes // 4 - 40 + 40 * spare)), kernel=5, stride=1, atol=0
     )
+
+
+@pytest.mark.parametrize("kind", awkward.KINDS)
+def test_merging_on_numpy_looks_at_boxes_in_step_with_their_number(kind, monkeypatch):
+    near, looked_at = BoxTree.near, []
+
+    def counting(tree, box):
+        looked_at[-1] += len(found := near(tree, box))
+        return found
+
+    monkeypatch.setattr(BoxTree, "near", counting)
+    for count in (2000, 8000):
+        looked_at.append(0)
+        ops.merge_nms(*awkward.boxes_and_scores(kind, count), device="numpy")
+    assert 0 < looked_at[1] < 7 * looked_at[0]  # all pairs would be 16 times as many
+
+
+COUNTED = """
+import sys
+sys.path.append({tests!r})
+import pyopencl as cl
+import awkward
+from detectpp import ops
+from detectpp.devices.opencl.device import OpenCL
+from detectpp.devices.opencl.runtime import CPU_TUNING, Runtime, Tuning
+
+(handle,) = cl.get_platforms()[0].get_devices()
+device = OpenCL(Runtime(cl.Context([handle]), handle, {tuning}))
+for kind in {kinds}:
+    for count in (70, 170, 570):
+        ops.merge_nms(*awkward.boxes_and_scores(kind, count), overlap_measure="{measure}", device=device)
+        print("END", flush=True)
+"""
+
+
+@pytest.mark.skipif(
+    not shutil.which("oclgrind") and "DETECTPP_REQUIRE_OCLGRIND" not in os.environ, reason="needs oclgrind"
+)
+@pytest.mark.parametrize(
+    ("tuning", "measure", "kinds"),
+    [
+        ("CPU_TUNING", "iou", ["half zero padding", "a few huge", "many huge"]),
+        ("Tuning(8, 1, 1, 64)", "iou", ["half zero padding", "identical", "one huge"]),
+        ("Tuning(8, 1, 1, 64)", "ios", ["a few huge"]),
+    ],
+    ids=["cpu", "gpu", "gpu by ios"],
+)
+def test_merging_runs_instructions_in_step_with_the_boxes(tuning, measure, kinds):
+    script = COUNTED.format(tests=str(Path(__file__).parent), tuning=tuning, measure=measure, kinds=kinds)
+    command = ["oclgrind", "--inst-counts", sys.executable, "-c", script]
+    runs = subprocess.check_output(command, text=True).replace(",", "").split("END")[:-1]
+    counts = [sum(map(int, re.findall(r"^ *(\d+) - ", run, flags=re.MULTILINE))) for run in runs]
+    fixed, small, large = np.reshape(counts, (-1, 3)).T
+    ratios = dict(zip(kinds, (large - fixed) / (small - fixed), strict=True))
+    assert all(1 < ratio < 7 for ratio in ratios.values()), ratios  # for 500 more boxes, against 100 more
 
 
 PEAK = "import resource, subprocess, sys; subprocess.check_call(sys.argv[1:]); print(resource.getrusage(-1).ru_maxrss)"

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import awkward
 import scenes
 from detectpp import Decoder, InputError, ops
 from detectpp.tiling import windows_for
@@ -81,6 +82,66 @@ def test_ios_agrees_with_the_reference(kernels, count, rule):
 )
 def test_merging_agrees_with_the_reference(kernels, count, rule):
     assert_equal(*(ops.merge_nms(*mixed(count), device=one, **rule) for one in (kernels, "numpy")))
+
+
+def groups_by_definition(boxes, scores, overlap_measure, pixel_offset):
+    """Greedy NMS at 0.5, with every pair tested."""
+
+    def area(low, high):
+        return np.maximum(high - low + np.float32(pixel_offset), 0).prod(-1)
+
+    groups, keep = np.full(len(boxes), -1), []
+    is_free = np.isfinite(boxes).all(1)
+    with np.errstate(all="ignore"):
+        areas = area(boxes[:, :2], boxes[:, 2:])
+        for row in np.argsort(-scores, kind="stable"):
+            if is_free[row]:
+                shared = area(np.maximum(boxes[:, :2], boxes[row, :2]), np.minimum(boxes[:, 2:], boxes[row, 2:]))
+                divisor = np.minimum(areas, areas[row]) if overlap_measure == "ios" else areas + areas[row] - shared
+                members = is_free & ((shared / divisor > 0.5) | (np.arange(len(boxes)) == row))
+                groups[members], is_free[members] = len(keep), False
+                keep.append(row)
+    return keep, groups
+
+
+@pytest.mark.parametrize("kind", awkward.KINDS)
+@pytest.mark.parametrize(("measure", "offset"), [("iou", 0), ("iou", 1), ("ios", 0)])
+def test_awkward_boxes_merge_as_defined(device, kind, measure, offset):
+    boxes, scores = awkward.boxes_and_scores(kind, 2500)
+    keep, groups = groups_by_definition(boxes, scores, measure, offset)
+    merged = ops.merge_nms(boxes, scores, overlap_measure=measure, pixel_offset=offset, device=device)
+    assert merged.keep.tolist() == keep and merged.groups.tolist() == groups.tolist()
+    for place in (0, len(keep) // 2, len(keep) - 1):
+        members = boxes[groups == place]
+        assert merged.boxes[place].tolist() == [*members[:, :2].min(0), *members[:, 2:].max(0)]
+
+
+@pytest.mark.parametrize("kind", ["zero padding", "identical", "a few huge", "two scales"])
+@pytest.mark.parametrize("rule", [{"iou_threshold": 0}, {"iou_threshold": 1}, {"max_output": 100}])
+def test_awkward_boxes_blend_as_in_the_reference(kernels, kind, rule):
+    given = *awkward.boxes_and_scores(kind, 2500), np.arange(2500) % 3 - 1
+    got, expected = (ops.weighted_nms(*given, device=one, **rule) for one in (kernels, "numpy"))
+    assert got.keep.tolist() == expected.keep.tolist()
+    np.testing.assert_allclose(got.boxes, expected.boxes, rtol=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["half zero padding", "identical", "lines"])
+@pytest.mark.parametrize(
+    "rule", [{"method": "fast"}, {"method": "diou"}, {"iou_threshold": 0, "inclusive": True}, {"angles": np.zeros(900)}]
+)
+def test_other_rules_agree_on_awkward_boxes(kernels, kind, rule):
+    boxes, scores = awkward.boxes_and_scores(kind, 900)
+    if "angles" in rule:
+        boxes[:, 2:] -= boxes[:, :2]
+    got, expected = (ops.nms(boxes, scores.round(1), device=one, **rule) for one in (kernels, "numpy"))
+    assert got.keep.tolist() == expected.keep.tolist()
+
+
+@pytest.mark.parametrize("kind", ["half zero padding", "a few huge"])
+def test_awkward_boxes_join_as_in_the_reference(kernels, kind):
+    boxes, scores = awkward.boxes_and_scores(kind, 600)
+    scene = scenes.Scene(None, GRID, boxes, scores, None, np.arange(600) % len(GRID), None)
+    assert_equal(*(join(scene, one) for one in (kernels, "numpy")))
 
 
 def test_decode_and_nms_merge_by_options_and_by_a_model_file(cli, device):

@@ -173,6 +173,7 @@ def _inner_edges(windows: Array) -> Array:
 
 
 def _usual_size(boxes: Array) -> float:
-    """For the cells of a grid, from a sample of the boxes. It changes how long a search takes, and not its result."""
+    """Return a size for a grid's cells, from a sample of the boxes. It changes a search's time, and not its result."""
+    boxes = boxes[(boxes[:, 0] < boxes[:, 2]) & (boxes[:, 1] < boxes[:, 3])]
     sides = sorted([max(x2 - x1, y2 - y1) for x1, y1, x2, y2 in boxes[:: len(boxes) // 32 + 1].tolist()] or [1.0])
     return float(min(max(2 * sides[len(sides) // 2], 1e-20), 1e20))

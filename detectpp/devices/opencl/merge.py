@@ -2,12 +2,14 @@
 
 import numpy as np
 
-from detectpp.devices.opencl.nms import macros_for
+from detectpp.devices.opencl.nms import KEY, macros_for
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.devices.plans import Blend, Join, Merge
 from detectpp.devices.selection import Method
 
 _INPUTS = ("boxes", "scores", "classes", "keep")
+_FAN = 16
+_NODE = np.dtype(f"V{8 * 4 * _FAN}")  # eight 32-bit values for each lane
 
 
 def merge(runtime: Runtime, plan: Merge, *buffers: Buffer) -> None:
@@ -23,12 +25,22 @@ def blend(runtime: Runtime, plan: Blend, *buffers: Buffer) -> None:
 
 def _second_pass(runtime: Runtime, plan: Merge, arrays: dict[str, Buffer], last: str, last_items: int) -> None:
     """Find each kept box's members, and run the `last` kernel on them."""
-    arguments, room = vars(plan) | arrays, 3 * plan.kept + 1
-    arguments["lists"] = runtime.empty(room, np.int32, zeroed=room)
+    nodes = _count_nodes(plan.kept)
+    arguments = vars(plan) | arrays | {"nodes": runtime.empty(nodes, _NODE), "root": nodes - 1}
+    arguments["keys"] = runtime.empty(2 * plan.kept, KEY)
+    arguments["is_kept"] = runtime.empty(plan.count, np.int32, zeroed=plan.count)
+    arguments["members"] = runtime.empty(plan.kept, np.int32)
     arguments["next_member"] = runtime.empty(plan.count, np.int32)
     macros = macros_for(Method.HARD, over_smaller=plan.over_smaller)
-    for kernel, items in (("merge_link", plan.kept), ("merge_groups", plan.count), (last, last_items)):
+    runtime.launch("merge", "merge_tree", arguments, groups=1, macros=macros)
+    for kernel, items in (("merge_start", plan.kept), ("merge_groups", plan.count), (last, last_items)):
         runtime.launch("merge", kernel, arguments, items=items, macros=macros)
+
+
+def _count_nodes(lanes: int) -> int:
+    """Return how many nodes a tree has, on all its levels, if its leaves have that many lanes."""
+    nodes = -(-lanes // _FAN)
+    return nodes + _count_nodes(nodes) if nodes > 1 else 1
 
 
 def join(runtime: Runtime, plan: Join, *buffers: Buffer) -> None:

@@ -10,7 +10,7 @@ from detectpp.devices.opencl import sources
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.devices.selection import CANDIDATE, NO_LIMIT, Method, Suppression, Survivors
 
-_KEY, _FLOAT, _INT = map(np.dtype, ("V16", "f4", "i4"))
+KEY, _FLOAT, _INT = map(np.dtype, ("V16", "f4", "i4"))
 _TALLY = Struct("4i4xi8x")  # found, dropped, kept, start, cut
 _ROUNDS, _TEAM = 4, 8  # of thinning
 
@@ -21,7 +21,7 @@ class Pile:
     def __init__(self, runtime: Runtime, images: int, capacity: int) -> None:
         self.images, self.capacity, slots = images, capacity, images * capacity
         self.pile = runtime.empty(slots, CANDIDATE)
-        self.keys, self.room = runtime.empty(2 * slots, _KEY), runtime.empty(7 * slots, _FLOAT)
+        self.keys, self.room = runtime.empty(2 * slots, KEY), runtime.empty(7 * slots, _FLOAT)
         self.tallies = runtime.empty(images + 1 + slots, CANDIDATE, zeroed=images + 1)
         self.next_tallies = runtime.empty(images + 1 + slots, CANDIDATE)
 
@@ -66,7 +66,8 @@ def _thin(runtime: Runtime, rule: Suppression, pile: Pile, arguments: dict[str, 
     slots, rounds = pile.images * pile.capacity, 1 if rule.method == Method.FAST else _ROUNDS
     by_levels = rule.oriented or rule.over_smaller
     arguments["levels"] = runtime.empty(pile.images, _INT, zeroed=pile.images) if by_levels else None
-    arguments |= {"lists": runtime.empty((2 + rounds) * slots, _INT, zeroed=(2 + rounds) * slots), "rounds": rounds}
+    room = (2 + rounds + 2) * slots
+    arguments |= {"lists": runtime.empty(room, _INT, zeroed=room), "rounds": rounds}
     runtime.launch("thin", "thin_link", arguments, items=slots, macros=macros)
     for number in range(rounds):
         runtime.launch("thin", "thin_round", arguments | {"number": number}, items=_TEAM * slots, macros=macros)
