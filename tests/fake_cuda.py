@@ -1,7 +1,13 @@
-"""Cards made of host memory, whose streams do nothing until they are waited for."""
+"""Cards made of host memory, whose streams do nothing until they are waited for.
+
+OpenCL has its own copy of shared memory, which only acquiring and releasing bring up to date. So results are wrong
+unless both are done, in the right order.
+"""
 
 import ctypes
 from collections import defaultdict
+from ctypes import c_int32, c_uint32, c_void_p
+from functools import partial
 
 import numpy as np
 import pyopencl as cl
@@ -9,6 +15,7 @@ import pyopencl as cl
 from detectpp.devices.cuda import dlpack, driver
 
 PAGE = 2**14
+_Handover = ctypes.CFUNCTYPE(c_int32, c_void_p, c_uint32, ctypes.POINTER(c_void_p), c_uint32, c_void_p, c_void_p)
 
 
 def bytes_at(address, size):
@@ -55,8 +62,44 @@ class Card:
         self.copy([], list(self.queued))
 
 
-def imported(context, descriptor, size):
-    return cl.Buffer(context, cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR, hostbuf=bytes_at(descriptor, size))
+class Sharing:
+    """Stands for the OpenCL driver's side of shared memory."""
+
+    def __init__(self):
+        self.addresses, self.held, self.calls, self.error = {}, set(), [], 0
+        self._downloads = []
+        self._functions = {
+            "clEnqueueAcquireExternalMemObjectsKHR": _Handover(partial(self._hand_over, "acquire")),
+            "clEnqueueReleaseExternalMemObjectsKHR": _Handover(partial(self._hand_over, "release")),
+        }
+
+    def imported(self, context, descriptor, size):
+        buffer = cl.Buffer(context, cl.mem_flags.READ_WRITE, size)
+        self.addresses[buffer.int_ptr] = descriptor
+        return buffer
+
+    def extension_address(self, platform, name):
+        return ctypes.cast(self._functions[name], c_void_p).value
+
+    def _hand_over(self, verb, queue, count, buffers, event_count, events, event):
+        handles, queue = set(buffers[:count]), cl.CommandQueue.from_int_ptr(queue)
+        self.calls.append(verb)
+        if self.error:
+            return self.error
+        is_in_turn = not handles & self.held if verb == "acquire" else handles <= self.held
+        if not (is_in_turn and 0 < count == len(handles) and handles <= set(self.addresses)):
+            return cl.status_code.INVALID_MEM_OBJECT
+        if event_count or events or event:
+            return cl.status_code.INVALID_EVENT_WAIT_LIST
+        self.held ^= handles
+        self._downloads.clear()
+        for buffer in map(cl.Buffer.from_int_ptr, handles):
+            on_card = bytes_at(self.addresses[buffer.int_ptr], buffer.size)
+            if verb == "acquire":
+                cl.enqueue_copy(queue, buffer, on_card)
+            else:  # the event is kept, because dropping it would wait for it
+                self._downloads.append(cl.enqueue_copy(queue, on_card, buffer, is_blocking=False))
+        return 0
 
 
 class Interfaced:

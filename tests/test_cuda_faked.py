@@ -17,8 +17,13 @@ from fake_cuda import Interfaced, Packed
 from released import make
 
 
+@pytest.fixture(scope="module")
+def shared():
+    return fake_cuda.Sharing()
+
+
 @pytest.fixture(scope="module", autouse=True)
-def card():
+def card(shared):
     opencl, fake = open_device("opencl").runtime, fake_cuda.Card()
     if opencl.tuning.lanes == 1:
         pytest.skip("the fake card needs a device that works in host memory")
@@ -27,7 +32,8 @@ def card():
         patch.setattr(driver, "ordinal_at", lambda address: 0)
         patch.setattr(sharing, "uuid_of", lambda device: b"one" if device == opencl.device else None)
         patch.setattr(sharing, "is_offered_by", lambda device: True)
-        patch.setattr(sharing, "imported", fake_cuda.imported)
+        patch.setattr(sharing, "imported", shared.imported)
+        patch.setattr(sharing, "extension_address", shared.extension_address)
         cards._open.cache_clear()
         yield fake
     cards._open.cache_clear()
@@ -44,9 +50,10 @@ def pooled(array, **more):
 
 @pytest.mark.parametrize("kind", [Interfaced, Packed])
 @pytest.mark.parametrize("name", CALLS)
-def test_operators_give_the_same_results_in_the_callers_kind_of_array(name, kind):
+def test_operators_give_the_same_results_in_the_callers_kind_of_array(shared, name, kind):
     call, *inputs = CALLS[name]
     assert_same_results(call(*map(kind, inputs)), call(*inputs), values_of)
+    assert not shared.held
 
 
 @pytest.mark.parametrize("kind", [Interfaced, Packed])
@@ -179,6 +186,25 @@ def test_a_frames_tensors_share_one_wait(card):
     assert (card.waits, card.copies) == (before[0] + 1, before[1] + 3)
 
 
+def test_an_operation_acquires_all_its_memory_at_once(shared):
+    shared.calls.clear()
+    pooled(Packed(MAPS[:, ::2]), return_indices=True)
+    assert shared.calls == ["acquire", "release"]
+
+
+def test_shared_memory_is_released_when_an_operation_fails(shared):
+    with pytest.raises(InputError, match="more than 32 bits"):
+        ops.nms(Packed(BOXES), Packed(SCORES), Packed(CLASSES + 2**31), class_aware=True)
+    assert shared.calls[-2:] == ["acquire", "release"] and not shared.held
+
+
+def test_a_failure_to_acquire_is_an_error_and_later_calls_work(shared, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(DeviceError, match=r"cannot acquire CUDA memory \(error -5"):
+        patch.setattr(shared, "error", -5)
+        pooled(Packed(MAPS))
+    assert_same_results(pooled(Packed(MAPS)), pooled(MAPS), values_of)
+
+
 def test_arrays_that_cannot_work_together_are_refused(opencl):
     with pytest.raises(InputError, match="on cards 0 and 1"):
         ops.nms(Packed(BOXES), Packed(SCORES, ordinal=1))
@@ -198,10 +224,14 @@ def test_a_result_is_on_its_inputs_card():
 
 @pytest.mark.parametrize(
     ("lacking", "message"),
-    [("is_offered_by", "cannot be shared with OpenCL, because .* lacks cl_khr"), ("uuid_of", "lists CUDA card 2")],
+    [
+        ("is_offered_by", "cannot be shared with OpenCL, because .* lacks cl_khr"),
+        ("uuid_of", "lists CUDA card 2"),
+        ("extension_address", "cannot acquire and release"),
+    ],
 )
 def test_a_driver_that_cannot_share_says_so_in_one_line(monkeypatch, lacking, message):
-    monkeypatch.setattr(sharing, lacking, lambda device: None)
+    monkeypatch.setattr(sharing, lacking, lambda *arguments: None)
     with pytest.raises(DeviceError, match=message) as caught:
         pooled(Packed(MAPS, ordinal=2))
     assert "\n" not in str(caught.value)

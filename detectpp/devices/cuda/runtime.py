@@ -10,6 +10,7 @@ from detectpp.arrays import Tensor, too_wide
 from detectpp.devices.cuda.array import BFLOAT16, CudaArray
 from detectpp.devices.cuda.blocks import Block, Blocks
 from detectpp.devices.cuda.driver import Card, Copy
+from detectpp.devices.cuda.sharing import Ownership
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.timing import stage
 
@@ -17,7 +18,10 @@ _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
 
 class SharingRuntime(Runtime):
-    """An operation's CUDA inputs are noted one by one, and copied together, with one wait, before its first kernel."""
+    """An operation's CUDA inputs are noted one by one, and copied together, with one wait, before its first kernel.
+
+    Then the queue acquires the shared memory that the operation uses. It releases it before CUDA next touches it.
+    """
 
     def __init__(self, context: cl.Context, device: cl.Device, card: Card) -> None:
         super().__init__(context, device)
@@ -27,11 +31,18 @@ class SharingRuntime(Runtime):
         self._repacks: list[tuple[CudaArray, Buffer, Buffer]] = []
         self._borrowed: list[Block] = []
         self._in_place_at: set[int] = set()
+        self._ownership = Ownership(self.queue)
+        self._imported: set[int] = set()  # the handles of the whole buffers that the operation's blocks lie in
+        self._must_acquire = False
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         borrowed = self._borrowed
         self._copies, self._streams, self._repacks, self._borrowed, self._in_place_at = [], set(), [], [], set()
-        super().__exit__(kind, error, trace)
+        self._imported, self._must_acquire = set(), False
+        try:
+            self._is_busy |= self._ownership.release()
+        finally:
+            super().__exit__(kind, error, trace)
         if error is None:  # or else a copy may still be under way
             for block in borrowed:
                 self.blocks.give_back(block)
@@ -60,8 +71,7 @@ class SharingRuntime(Runtime):
             return super().deliver(buffer, array)
         for block in self._borrowed:
             if block.buffer is buffer.memory:
-                self.queue.finish()
-                self._is_busy = False
+                self._hand_to_cuda()
                 self.card.copy([Copy(array.address, block.address, array.nbytes, array.stream)])
 
     def _own_block(self, array: CudaArray, address: int) -> Block | None:
@@ -71,22 +81,37 @@ class SharingRuntime(Runtime):
             return None
         self._in_place_at.add(address)
         self._streams.add(array.stream)
-        return block
+        return self._use(block)
 
     def _borrow(self, size: int) -> Block:
         self._borrowed.append(self.blocks.take(size))
-        return self._borrowed[-1]
+        return self._use(self._borrowed[-1])
+
+    def _use(self, block: Block) -> Block:
+        self._imported.add(block.slab.buffer.int_ptr)
+        self._must_acquire = True
+        return block
+
+    def _hand_to_cuda(self) -> None:
+        """Release the shared memory, and wait until CUDA may use it."""
+        if self._ownership.release():
+            self.queue.finish()
+            self._is_busy, self._must_acquire = False, True
 
     def launch(self, file: str, name: str, arguments: Mapping[str, Any], **how: Any) -> None:
-        if self._copies or self._streams:
+        if self._must_acquire:
             self._bring_inputs()
         super().launch(file, name, arguments, **how)
 
     def _bring_inputs(self) -> None:
         copies, streams, repacks = self._copies, self._streams, self._repacks
         self._copies, self._streams, self._repacks = [], set(), []
-        with stage("copy on the card"):
-            self.card.copy(copies, streams)
+        self._hand_to_cuda()
+        if copies or streams:
+            with stage("copy on the card"):
+                self.card.copy(copies, streams)
+        self._ownership.acquire(self._imported)
+        self._must_acquire = False
         for repack in repacks:
             self._repack(*repack)
 
