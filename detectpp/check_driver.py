@@ -5,7 +5,8 @@ import sys
 
 from detectpp import selfcheck
 from detectpp.devices.opencl import discovery
-from detectpp.devices.opencl.verdicts import INSTALLED, Verdict
+from detectpp.devices.opencl.probe import WrongResultError
+from detectpp.devices.opencl.verdicts import INSTALLED, Verdict, may_be_shortage
 from detectpp.errors import DeviceError
 
 
@@ -13,11 +14,23 @@ def judge(identity: str) -> Verdict:
     """The verdict on a device, which its first fault decides."""
     for device in discovery.listed():
         if identity == device.identity or (identity == INSTALLED and device.installed and device.kind == "cpu"):
-            if isinstance(device.started, DeviceError):
-                return Verdict(device.identity, str(device.started), is_lasting=False)
-            fault = next(selfcheck.find_faults(device.started), None)
-            return Verdict(device.identity, *fault or ())
+            return _judge_device(device)
     return Verdict(identity, discovery.why_unlisted() or "its device is not listed", is_lasting=False)
+
+
+def _judge_device(device: discovery.Listed) -> Verdict:
+    try:
+        fault = next(selfcheck.find_faults(device.start()), None)
+    except DeviceError as error:
+        fault = selfcheck.Fault(str(error), error)
+    return Verdict(device.identity, fault.text, _is_lasting(fault.error)) if fault else Verdict(device.identity)
+
+
+def _is_lasting(error: DeviceError | None) -> bool:
+    """Return True for a wrong result, and for a failed build that no shortage explains."""
+    if error is None or isinstance(error, WrongResultError):
+        return True
+    return bool(error.log) and not may_be_shortage(error.log)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """A small case of every kernel, to judge a driver by the reference."""
 
-import re
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -17,7 +16,7 @@ Check = Callable[[DeviceChoice], Any]
 
 class Fault(NamedTuple):
     text: str
-    is_lasting: bool  # false if another try might end differently, as after running out of memory
+    error: DeviceError | None = None  # None for a wrong result
 
 
 def _noise(*shape: int) -> Array:
@@ -135,11 +134,10 @@ def find_faults(device: DeviceChoice) -> Iterator[Fault]:
         try:
             results = [result if isinstance(result, tuple) else (result,) for result in (check(device), check("numpy"))]
         except DeviceError as error:
-            # A compiler that names a line and column rejects the source. A build can also fail for a full disk.
-            yield Fault(f"{name}: {error}", is_lasting=bool(re.search(r":\d+:\d+:", error.log)))
+            yield Fault(f"{name}: {error}", error)
             continue
         if not all(map(_agree, *results)):
-            yield Fault(f"{name} differs from numpy", is_lasting=True)
+            yield Fault(f"{name} differs from numpy")
 
 
 def _agree(got: Array, expected: Array) -> bool:

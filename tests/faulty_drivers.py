@@ -30,12 +30,36 @@ selfcheck.CHECKS = {{"planted": check}}
 """
 
 
+def alone(index):
+    """A machine that has only the device with this index."""
+    return f"discovery.listed = lambda listed=discovery.listed: listed()[{index}:][:1]"
+
+
+def failing_build(log):
+    """A compiler that fails with this log, and prints nothing."""
+    return f"""
+import pyopencl
+def build(*arguments):
+    raise pyopencl.RuntimeError(pyopencl._cl._ErrorRecord("clBuildProgram", -11, {log!r}))
+pyopencl.Program.build = build
+"""
+
+
 NO_DRIVER = """
 import pyopencl
 from detectpp.devices.opencl import installed
 pyopencl.get_platforms, installed.library = list, lambda: None
 """
-OLD_COMPILER = rewriting("kernel void probe(", "#error unknown target CPU 'generic'\nkernel void probe(")
+OLD_COMPILER = failing_build("error: unknown target CPU 'generic'")
+CRASH = "ctypes.c_int.from_address(8).value"
+ABORTS_IN_THE_PROBE = """
+from detectpp.devices.opencl import runtime
+def abort(*arguments):
+    os.write(2, b"LLVM ERROR: planted\\n")
+    os.abort()
+runtime.Runtime._compile = abort
+"""
+CUTS_LOOPS = rewriting("turn < turns;", "turn < min(turns, 65535);")
 BROKEN_FILL = "import pyopencl; pyopencl.enqueue_fill_buffer = lambda *arguments: None"
 # Right on small inputs, and silently wrong on large ones, as Mesa's rusticl is on llvmpipe.
 LOSES_BOXES = """
@@ -46,13 +70,6 @@ def detect(*arguments, detect=OpenCL.detect):
 OpenCL.detect = detect
 """
 UNTESTED = "discovery._TESTED = {}"
-ALONE = """
-import functools
-@functools.cache
-def alone(listed=discovery.listed):
-    return (next(device for device in listed() if not isinstance(device.started, detectpp.DeviceError)),)
-discovery.listed = alone
-"""
 FEW_CHECKS = """
 from detectpp import selfcheck
 selfcheck.CHECKS = {name: selfcheck.CHECKS[name] for name in ("nms", "nms, many")}

@@ -5,28 +5,35 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from platformdirs import user_data_path
 
 import helpers
+from conftest import open_device
 from detectpp import DeviceError, selfcheck
-from detectpp.devices.opencl import discovery, pocl
+from detectpp.devices.opencl import discovery, installed, pocl
+from detectpp.devices.opencl.verdicts import crash_name, may_be_shortage
 from faulty_drivers import (
-    ALONE,
+    ABORTS_IN_THE_PROBE,
     BROKEN_FILL,
+    CRASH,
+    CUTS_LOOPS,
     FEW_CHECKS,
     LOSES_BOXES,
     NO_DRIVER,
     OLD_COMPILER,
     UNTESTED,
+    alone,
     during_check,
+    failing_build,
     in_every_process,
     rewriting,
 )
 from helpers import DEMO
 
-INSTALL = "detectpp devices --install"
+INSTALL = installed.other_way() or "detectpp devices --install"
 BOX = pytest.approx([11.324, 41.956, 227.969, 314.409], abs=0.01)
 
 
@@ -35,6 +42,8 @@ def pocl_alone():
     """These faults are PoCL's. Beside another driver, `auto` would rightly say nothing of them."""
     if {device.driver.split()[0] for device in discovery.listed()} != {"PoCL"}:
         pytest.skip("needs PoCL, and no other driver")
+    if sys.platform != "linux":
+        pytest.skip("PoCL's linker and cache are looked after only on Linux")
 
 
 def patched(code):
@@ -42,7 +51,8 @@ def patched(code):
     return [sys.executable, "-c", f"import sys; del sys.argv[1:4]\n{code}\nfrom detectpp.cli import main; main()"]
 
 
-def assert_falls_back(cli, cure, **how):
+def assert_falls_back(cli, cure, env=(), **how):
+    how["env"] = {"DETECTPP_TRUST_DRIVER": "1", **dict(env)}  # so that the probe decides on any system
     result = cli("region", *DEMO, "--device auto", **how)
     assert result.rows[0]["box"] == BOX
     assert result.err.count("\n") == 1 and "using numpy" in result.err and cure in result.err
@@ -56,11 +66,21 @@ def test_no_driver(cli):
 
 
 def test_a_driver_that_cannot_build(cli, pocl_alone):
-    assert_falls_back(cli, "too old to build for this CPU; get a current CPU driver", prefix=patched(OLD_COMPILER))
+    assert_falls_back(cli, f"too old to build for this CPU; {installed.advice()}", prefix=patched(OLD_COMPILER))
 
 
 def test_a_broken_buffer_fill(cli, opencl):
     assert_falls_back(cli, "filling a buffer did not clear it", prefix=patched(BROKEN_FILL))
+
+
+def test_a_driver_that_cuts_long_loops(cli, opencl):
+    assert_falls_back(cli, "a loop of 70,000 turns did not run to its end", env=in_every_process(CUTS_LOOPS))
+
+
+def test_a_trusted_driver_that_aborts_in_the_probe_is_heard(cli, opencl):
+    variables = in_every_process(ABORTS_IN_THE_PROBE) | {"DETECTPP_TRUST_DRIVER": "1"}
+    result = cli("region", *DEMO, "--device auto", env=variables, status=None)
+    assert result.status != 0 and "LLVM ERROR: planted" in result.err
 
 
 def test_a_failing_driver_is_told_to_have_the_full_profile(cli, opencl):
@@ -126,9 +146,11 @@ def test_the_self_check_passes(kernels):
 
 def test_the_self_check_can_fail(cli, opencl):
     wrong = rewriting("+ shift.xyxy", "- shift.xyxy")
-    assert b"priorgrid differs from numpy" in cli("devices --check", prefix=patched(wrong), status=1).out
+    variables = in_every_process(wrong) | {"DETECTPP_TRUST_DRIVER": "1"}  # so that no verdict is kept
+    assert b"priorgrid differs from numpy" in cli("devices --check", env=variables, status=1).out
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_fork_is_refused_rather_than_hanging(opencl):
     code = """
 import os
@@ -149,19 +171,22 @@ os.wait()
 @pytest.fixture
 def cache(opencl, tmp_path, monkeypatch):
     """An empty folder for verdicts. PoCL keeps its own cache, so that kernels are not built again."""
-    monkeypatch.setenv("POCL_CACHE_DIR", str(pocl._cache_folder()))
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setenv("POCL_CACHE_DIR", str(pocl.cache_folder()))
+    monkeypatch.setenv(installed.CANDIDATE_VARIABLE, installed.library() or "")  # on Windows it is in the same folder
+    for name in ("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):  # which platformdirs reads
+        monkeypatch.setenv(name, str(tmp_path / "cache"))
     monkeypatch.delenv("DETECTPP_TRUST_DRIVER", raising=False)
     return tmp_path / "cache"
 
 
 def untested(*changes):
     """Variables under which there is one device, whose driver is not on the tested list."""
-    return in_every_process(ALONE, UNTESTED, FEW_CHECKS, *changes)
+    index = [device.handle for device in discovery.listed()].index(open_device("opencl").runtime.device)
+    return in_every_process(alone(index), UNTESTED, FEW_CHECKS, *changes)
 
 
 def verdicts(cache):
-    return list(cache.glob("detectpp/drivers/*.json"))
+    return list(cache.glob("detectpp/**/drivers/*.json"))
 
 
 def test_a_tested_driver_is_not_checked(cli, cache):
@@ -236,14 +261,30 @@ ops.nms(*(cl.array.to_device(queue, np.ones(shape, np.float32)) for shape in [(1
     ("change", "reason", "is_remembered"),
     [
         (rewriting("kernel void nms(", "#error no\nkernel void nms("), "cannot build kernels", True),
-        (during_check("ctypes.string_at(0)"), "crashed with SIGSEGV", True),
-        (during_check("os.kill(os.getpid(), signal.SIGKILL)"), "status -9", False),
+        (failing_build("Error: the compiler gave up"), "cannot build kernels", True),
+        (CUTS_LOOPS, "did not run to its end", True),
+        (during_check(CRASH), "crashed with", True),
+        (ABORTS_IN_THE_PROBE, "LLVM ERROR: planted", True),
+        (during_check("os.write(2, b'LLVM ERROR: out of memory'); os.abort()"), "out of memory", False),
+        (during_check("os.kill(os.getpid(), signal.SIGTERM)"), "the check ended with status", False),
         (during_check("raise KeyboardInterrupt"), "KeyboardInterrupt", False),
         (during_check("raise detectpp.DeviceError('OUT_OF_RESOURCES')"), "OUT_OF_RESOURCES", False),
         (during_check("raise detectpp.DeviceError('no build', 'No space left on device')"), "no build", False),
         (during_check("time.sleep(60)") + "verdicts._CHECK_SECONDS = 1", "took over 1 s", False),
     ],
-    ids=["rejected source", "crash", "killed", "interrupt", "busy", "full disk", "slow"],
+    ids=[
+        "rejected source",
+        "no line number",
+        "cut loop",
+        "crash",
+        "abort in the probe",
+        "abort for memory",
+        "killed",
+        "interrupt",
+        "busy",
+        "full disk",
+        "slow",
+    ],
 )
 def test_only_a_lasting_fault_is_remembered(cli, cache, change, reason, is_remembered):
     result = cli("region", *DEMO, "--device auto", env=untested(change))
@@ -251,8 +292,28 @@ def test_only_a_lasting_fault_is_remembered(cli, cache, change, reason, is_remem
     assert len(verdicts(cache)) == is_remembered
 
 
+@pytest.mark.parametrize(
+    ("status", "is_crash"), [(0xC0000005, True), (0xC0000409, True), (3, True), (0xC000013A, False), (1, False)]
+)
+def test_a_crash_on_windows_is_told_from_ctrl_c(monkeypatch, status, is_crash):
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "platform", "win32")
+        name = crash_name(status)
+    assert bool(name) == is_crash
+
+
+def test_a_full_disk_is_noticed_even_if_the_driver_does_not_name_it(monkeypatch):
+    assert not may_be_shortage("linking failed")
+    monkeypatch.setattr(shutil, "disk_usage", lambda folder: SimpleNamespace(free=4096))
+    assert may_be_shortage("linking failed")
+
+
+def test_devices_check_reports_a_crash_of_an_untested_driver(cli, cache):
+    assert b"crashed with" in cli("devices --check", env=untested(ABORTS_IN_THE_PROBE), status=1).out
+
+
 def test_a_new_check_replaces_the_verdict(cli, cache):
-    cli("devices", env=untested(during_check("ctypes.string_at(0)")))
+    cli("devices", env=untested(during_check(CRASH)))
     cli("region", *DEMO, "--device 0", env=untested(), status=1)
     cli("devices --check", env=untested())
     assert cli("region", *DEMO, "--device 0", env=untested()).err == ""
@@ -268,7 +329,7 @@ def test_a_damaged_verdict_is_made_again(cli, cache):
 def test_a_driver_is_checked_where_nothing_can_be_remembered(cli, cache):
     cache.touch()  # a file, so that even root can make no folder in it
     result = cli("region", *DEMO, "--device 0", env=untested())
-    assert result.rows[0]["box"] == BOX and "set XDG_CACHE_HOME" in result.err
+    assert result.rows[0]["box"] == BOX and "cannot remember" in result.err
     cli("region", *DEMO, "--device 0", env=untested(LOSES_BOXES), status=1)
 
 

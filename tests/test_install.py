@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,14 +13,16 @@ import time
 from pathlib import Path
 
 import pytest
-import rattler
 
 import helpers
 from detectpp.devices.opencl import installed, pocl
 from faulty_drivers import FEW_CHECKS, LOSES_BOXES, NO_DRIVER, during_check, in_every_process
 from helpers import DEMO, ROOT
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the channel is made for Linux")
+if sys.platform != "linux":
+    pytest.skip("PoCL is installed only on Linux; test_install_elsewhere.py has the rest", allow_module_level=True)
+
+import rattler
 
 
 def add_package(folder, name, files):
@@ -94,7 +97,7 @@ def test_without_the_extra_the_command_installs_that_first(cli, folder):
         cli("devices --install", env=variables, status=1),
     ):
         assert result.err.count("\n") == 1
-        assert 'py-rattler>=0.30" && ' in result.err and result.err.endswith("detectpp devices --install\n")
+        assert "py-rattler>=0.30' && " in result.err and result.err.endswith("detectpp devices --install\n")
 
 
 def test_a_repeat_needs_no_network(cli, folder, unreachable):
@@ -116,7 +119,7 @@ def test_an_unwritable_data_folder_is_one_line(cli, folder):
 
 
 def test_a_driver_that_fails_its_check_is_not_kept(cli, folder, tmp_path):
-    variables = {"POCL_CACHE_DIR": str(pocl._cache_folder()), "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    variables = {"POCL_CACHE_DIR": str(pocl.cache_folder()), "XDG_CACHE_HOME": str(tmp_path / "cache")}
     error = cli("devices --install", env=variables | in_every_process(FEW_CHECKS, LOSES_BOXES), status=1).err
     assert "nms, many differs from numpy" in error and list(folder.glob("pocl*")) == []
 
@@ -172,6 +175,58 @@ def test_without_a_driver_the_tests_fail_and_do_not_skip(folder):
     test = f"{ROOT}/tests/test_drivers.py::test_the_self_check_passes"
     done = subprocess.run([sys.executable, "-m", "pytest", "-p", "no:cacheprovider", test], capture_output=True)
     assert done.returncode == 1 and b"no OpenCL driver lists a CPU" in done.stdout
+
+
+CLASHING_SOURCE = r"""
+#include <stdlib.h>
+#include <dlfcn.h>
+int is_a_pocl;
+__attribute__((constructor)) static void start(void) {
+    void *first = dlopen("libpocl.so.2", RTLD_LAZY | RTLD_NOLOAD);
+    if (first && dlsym(first, "is_a_pocl") != &is_a_pocl) abort();
+}
+"""
+
+
+@pytest.fixture
+def second_pocl(library, folder, tmp_path):
+    """Another PoCL's .icd file, beside an installed driver. Like a real one, it aborts if it is loaded second."""
+    if not Path(library).name.startswith("libpocl.so") or not shutil.which("cc"):
+        pytest.skip("needs a C compiler, and a PoCL other than the embedded one")
+    folder.mkdir(parents=True)
+    (folder / "pocl.icd").write_text(library)
+    other, icd_file = tmp_path / "libpocl.so.2.0", tmp_path / "vendors/other.icd"
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libpocl.so.2", "-o", other, "-xc", "-"]
+    subprocess.run(command, input=CLASHING_SOURCE.encode(), check=True)
+    icd_file.parent.mkdir()
+    icd_file.write_text(f"{other}\n")
+    return icd_file
+
+
+@pytest.mark.parametrize("way", ["folder", "default folder", "file", "library", "added library"])
+def test_a_second_pocl_is_not_loaded_beside_the_installed_one(cli, second_pocl, way):
+    other = second_pocl.read_text().strip()
+    variables = {
+        "folder": {"OCL_ICD_VENDORS": str(second_pocl.parent)},
+        "default folder": {"OCL_ICD_VENDORS": "", "OPENCL_VENDOR_PATH": str(second_pocl.parent)},
+        "file": {"OCL_ICD_VENDORS": str(second_pocl)},
+        "library": {"OCL_ICD_VENDORS": other},
+        "added library": {"OCL_ICD_FILENAMES": other},
+    }[way]
+    assert b"(installed)" in cli("devices", env=variables).out
+
+
+def test_the_installed_driver_is_not_loaded_after_another_pocl(cli, second_pocl):
+    variables = in_every_process(f"ctypes.CDLL({second_pocl.read_text().strip()!r})")
+    assert "would clash with another copy" in cli("region", *DEMO, "--device cpu", env=variables, status=1).err
+
+
+def test_other_drivers_stay_listed_when_a_pocl_is_hidden(cli, second_pocl):
+    other = second_pocl.with_name("libvendor.so")
+    source = b'#include <stdio.h>\n__attribute__((constructor)) static void start(void) { puts("vendor"); }'
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", other, "-xc", "-"], input=source, check=True)
+    second_pocl.with_name("vendor.icd").write_text(str(other))
+    assert b"vendor\n" in cli("devices", env={"OCL_ICD_VENDORS": str(second_pocl.parent)}).out
 
 
 @pytest.mark.skipif("DETECTPP_TEST_DOWNLOAD" not in os.environ, reason="downloads PoCL; set DETECTPP_TEST_DOWNLOAD")

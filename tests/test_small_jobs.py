@@ -40,12 +40,27 @@ def started(before="", **variables):
     return subprocess.check_output([sys.executable, "-c", script], env=environment, text=True).split()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="PoCL is set up only on Linux")
 def test_pocl_is_set_up_only_where_that_overrides_nobody(threaded):
     is_tied = str(len(os.sched_getaffinity(0)) == os.cpu_count() > 1)
     assert started() == ["WithSingleThread", is_tied, "False"]
     assert started("import pyopencl") == ["OpenCL", is_tied, "False"]
     assert started(POCL_DEVICES="pthread", POCL_AFFINITY="0") == ["OpenCL", "False", "False"]
     assert started("os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])")[1] == "False"
+
+
+@pytest.mark.parametrize("system", ["darwin", "win32"])
+@pytest.mark.parametrize("variables", [{}, {"POCL_DEVICES": "basic pthread"}])
+def test_the_single_threaded_device_is_never_the_choice_on_other_systems(threaded, system, variables):
+    script = f"""
+from types import SimpleNamespace
+from detectpp import devices
+from detectpp.devices.opencl import pocl
+pocl.sys = SimpleNamespace(platform={system!r})
+print(devices.select("cpu").runtime.name)
+"""
+    name = subprocess.check_output([sys.executable, "-c", script], env=os.environ | variables, text=True)
+    assert name.strip() == threaded.name and not name.startswith(("basic", "cpu-minimal"))
 
 
 def test_only_small_jobs_in_host_memory_leave_the_threads(threaded, monkeypatch):

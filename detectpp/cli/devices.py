@@ -43,6 +43,8 @@ def devices(
 def _install() -> None:
     from detectpp.devices.opencl import installed
 
+    if other_way := installed.other_way():
+        raise DeviceError(f"`install` has no driver that works on this system; {other_way}")
     if not installed.has_installer():
         raise DeviceError(f"`install` needs py-rattler, from the driver extra; run: {installed.install_command()}")
     from detectpp.devices.opencl import installer
@@ -54,14 +56,12 @@ def _install() -> None:
 
 
 def _faults(device: "Listed", check: bool) -> list[str]:
-    """What is wrong with a device. A new check replaces the verdict that was remembered."""
+    """Return what is wrong with a device. An untested driver is checked in another process, as it may crash."""
     from detectpp.devices.opencl import verdicts
 
-    opened = device.started if check else device.opened
-    if isinstance(opened, DeviceError):
-        return [str(opened)]
-    faults = list(selfcheck.find_faults(opened)) if check else []
     if check and not device.trusted:
-        deciding = max(faults, key=lambda fault: fault.is_lasting, default=())
-        verdicts.remember(verdicts.Verdict(device.identity, *deciding))
-    return [fault.text for fault in faults]
+        fault = verdicts.check_again(device.identity).fault
+        return [fault] if fault else []
+    if isinstance(device.opened, DeviceError):
+        return [str(device.opened)]
+    return selfcheck.faults(device.opened) if check else []

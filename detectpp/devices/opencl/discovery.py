@@ -5,19 +5,16 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
-from threading import Lock
 
-import numpy as np
 import pyopencl as cl
 
 from detectpp.arrays import Tensor
 from detectpp.devices.base import Device
-from detectpp.devices.opencl import installed, pocl
+from detectpp.devices.opencl import host, installed, loader, pocl, probe
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime
 from detectpp.devices.opencl.single_thread import WithSingleThread
@@ -29,7 +26,6 @@ log = logging.getLogger("detectpp")
 _EMBEDDED_VERSION = "PoCL 3.0-rc2"
 # The drivers that the tests have been run on, all on Linux x86-64: each platform's name, and its driver's version.
 _TESTED = {pocl.PLATFORM: r"3\.0-rc2|7\.1", "NVIDIA CUDA": r"580\..*", "Oclgrind": r"Oclgrind 21\.10"}
-_LISTING, _PROBING = Lock(), Lock()
 _KINDS = ("gpu", "cpu", "other")
 
 
@@ -56,11 +52,7 @@ class Listed:
     @cached_property
     def installed(self) -> bool:
         """Whether this is the driver that `devices --install` put in place."""
-        platform = self.handle.platform
-        try:
-            return platform.name == pocl.PLATFORM and platform.int_ptr == installed.platform_address()
-        except OSError:
-            return False
+        return installed.is_loaded() and self.handle.platform.int_ptr == installed.platform_address()
 
     @property
     def driver(self) -> str:
@@ -87,15 +79,16 @@ class Listed:
 
     @cached_property
     def opened(self) -> OpenCL | DeviceError:
-        """The device, if it works and its results can be relied on, or why not."""
-        if self.trusted:
+        """The device, if it works and its results can be relied on, or why not.
+
+        An untested driver runs no kernel in this process until it has passed its check in another.
+        """
+        if self.trusted or self._lacks_linker():
             return self.started
         from detectpp.devices.opencl import verdicts  # only here, so that tested drivers start sooner
 
         verdict = verdicts.recall(self.identity)
         if verdict is None:
-            if isinstance(self.started, DeviceError):
-                return self.started
             with stage("check the driver"):
                 verdict = verdicts.check_once(self.identity, self.driver)
             if verdict.fault:
@@ -105,74 +98,44 @@ class Listed:
     @cached_property
     def started(self) -> OpenCL | DeviceError:
         """The device, once it has run a kernel, or why it cannot."""
-        # Asked beforehand, because PoCL ends the process at the first launch that it cannot link.
-        if pocl.is_pocl_cpu(self.handle) and not shutil.which("ld") and not self._has_own_linker():
-            return DeviceError(f"{self.driver} needs the linker ld on the PATH; install binutils, or {_get_driver()}")
+        if self._lacks_linker():  # asked beforehand, because PoCL ends the process at a launch that it cannot link
+            return DeviceError(
+                f"{self.driver} needs the linker ld on the PATH; install binutils, or {installed.advice()}"
+            )
         try:
-            runtime = Runtime(cl.Context([self.handle]), self.handle)
-            _probe(runtime)
-        except (cl.Error, DeviceError) as error:
-            reason, build_log = str(error).splitlines()[0], getattr(error, "log", "")
-            if "unknown target CPU" in build_log:
-                return DeviceError(f"{self.driver} is too old to build for this CPU; {_get_driver()}", build_log)
-            return self._unfit(f"does not work: {reason}", build_log)
+            return self.start()
+        except DeviceError as error:
+            if "unknown target CPU" in error.log:
+                return DeviceError(f"{self.driver} is too old to build for this CPU; {installed.advice()}", error.log)
+            return self._unfit(f"does not work: {error}", error.log)
+
+    def start(self) -> OpenCL:
+        """Open the device and probe it. Raises `DeviceError` if that fails."""
+        try:
+            with host.preserved():
+                runtime = Runtime(cl.Context([self.handle]), self.handle)
+        except cl.Error as error:
+            raise DeviceError(str(error).splitlines()[0]) from error
+        probe.run(runtime)
         twin = pocl.twin_in(_platforms().get(self.handle.platform, []))
         return (
             WithSingleThread(runtime, twin) if twin and twin != self.handle and self.kind == "cpu" else OpenCL(runtime)
         )
 
-    def _has_own_linker(self) -> bool:
-        return self.installed and any(Path(installed.library() or "").parent.glob("../bin/*-ld"))
+    def _lacks_linker(self) -> bool:
+        if not pocl.links_elf(self.handle) or shutil.which("ld"):
+            return False
+        return not (self.installed and any(Path(installed.library() or "").parent.glob("../bin/*-ld")))
 
     def _unfit(self, fault: str, build_log: str = "") -> DeviceError:
         if self.handle.profile != "FULL_PROFILE":
             fault += "; it has only OpenCL's embedded profile, and the full profile is needed"
-        return DeviceError(f"{self.driver} {fault}; update it, or {_get_driver()}", build_log)
-
-
-def _get_driver() -> str:
-    """The cure for lacking a driver. It ends a message, so that the command is easy to copy."""
-    return f"get a current CPU driver with: {installed.install_command()}"
-
-
-@contextmanager
-def _compiler_silenced() -> Iterator[None]:
-    """A failing compiler writes straight to stderr, beside the log that says the same."""
-    with ExitStack() as stack:
-        with suppress(OSError):  # stderr may be closed
-            stack.callback(os.close, saved := os.dup(2))
-            stack.callback(os.dup2, saved, 2)
-            stack.callback(os.close, nowhere := os.open(os.devnull, os.O_WRONLY))
-            os.dup2(nowhere, 2)
-        yield
-
-
-def _probe(runtime: Runtime) -> None:
-    """Set some values with a kernel, and clear part of them with the buffer fill that resets NMS's counters."""
-    count, cleared, value = 24, 16, 7
-    with _PROBING, _compiler_silenced(), runtime:
-        y = runtime.empty(count, np.int32)
-        runtime.launch("probe", "probe", {"y": y, "count": count, "value": value}, items=count)
-        runtime.zero(y, cleared)
-        found = runtime.read(y, count).tolist()
-    if found[:cleared] != [0] * cleared:
-        raise DeviceError("filling a buffer did not clear it")
-    if found[cleared:] != [value] * (count - cleared):
-        raise DeviceError("a test kernel's values did not come back")
+        return DeviceError(f"{self.driver} {fault}; update it, or {installed.advice()}", build_log)
 
 
 @cache
 def _platforms() -> dict[cl.Platform, list[cl.Device]]:
-    found: dict[cl.Platform, list[cl.Device]] = {}
-    try:
-        with _LISTING, installed.shown_to_loader(), pocl.configured():
-            for platform in cl.get_platforms():
-                found[platform] = []
-                with suppress(cl.Error):
-                    found[platform] = list(platform.get_devices())
-    except cl.Error:  # how the loader says that there are none
-        pass
-    return found
+    return loader.list_devices()
 
 
 @cache
@@ -192,21 +155,24 @@ def why_none(kind: str) -> str:
     """Why no device of this kind is listed, and the cure."""
     if kind == "gpu":
         return "no OpenCL GPU is listed; install its vendor's OpenCL driver, or choose another `device`"
-    return why_unlisted() or f"no OpenCL driver lists a CPU; {_get_driver()}"
+    return why_unlisted() or f"no OpenCL driver lists a CPU; {installed.advice()}"
 
 
 def why_unlisted() -> str | None:
     """Why a PoCL that is present lists no device, if that can be told."""
     if any(platform.name == pocl.PLATFORM and not devices for platform, devices in _platforms().items()):
         return "PoCL lists no device, as when it cannot write its cache; set POCL_CACHE_DIR to a writable folder"
+    if installed.is_displaced():
+        return "the installed driver would clash with another copy that was loaded first; update or remove that copy"
     try:
-        address = installed.platform_address()
+        with host.preserved():
+            address = installed.platform_address()
     except OSError as error:
-        return f"the installed driver cannot be loaded ({error}); {_get_driver()}"
+        return f"the installed driver cannot be loaded ({error}); {installed.advice()}"
     if address and address not in [platform.int_ptr for platform in _platforms()]:
         return (
             "the OpenCL loader does not list the installed driver, as when pyopencl was used before detectpp; "
-            f"set OCL_ICD_FILENAMES to {installed.library()}"
+            f"use detectpp first, or if there is no other PoCL, set OCL_ICD_FILENAMES to {installed.library()}"
         )
     return None
 

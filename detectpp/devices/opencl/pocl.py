@@ -9,8 +9,8 @@ import os
 import re
 import struct
 import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import pyopencl as cl
@@ -24,24 +24,24 @@ _DIGEST = 16
 
 
 def is_pocl_cpu(device: cl.Device) -> bool:
-    return sys.platform == "linux" and device.platform.name == PLATFORM and bool(device.type & cl.device_type.CPU)
+    return device.platform.name == PLATFORM and bool(device.type & cl.device_type.CPU)
 
 
-@contextmanager
-def configured() -> Iterator[None]:
-    """Set PoCL up, if it is first asked for devices inside the block. A variable that the user has set stands."""
-    settings = {}
+def links_elf(device: cl.Device) -> bool:
+    """Return True if the device makes an ELF library of each kernel with `ld`, as PoCL's CPU devices do on Linux."""
+    return sys.platform == "linux" and is_pocl_cpu(device)
+
+
+def settings() -> dict[str, str]:
+    """Return the variables to set while PoCL first lists its devices. A variable that the user has set stands."""
+    if sys.platform != "linux":  # other systems' builds may have other devices, which POCL_DEVICES would hide
+        return {}
+    values = {}
     if not opencl.IS_SHARED:  # the single-threaded device comes first in the list, which would change another's choice
-        settings["POCL_DEVICES"] = "pthread basic"
+        values["POCL_DEVICES"] = "pthread basic"
     if _has_every_core():  # or Linux leaves the threads that it wakes on one core for their first milliseconds
-        settings["POCL_AFFINITY"] = "1"
-    added = {name: value for name, value in settings.items() if name not in os.environ}
-    os.environ.update(added)
-    try:
-        yield
-    finally:
-        for name in added:
-            del os.environ[name]
+        values["POCL_AFFINITY"] = "1"
+    return {name: value for name, value in values.items() if name not in os.environ}
 
 
 def _has_every_core() -> bool:
@@ -57,7 +57,7 @@ def twin_in(devices: Sequence[cl.Device]) -> cl.Device | None:
 
 
 def build(context: cl.Context, device: cl.Device, source: str, options: list[str]) -> cl.Program:
-    cache = _cache_folder()
+    cache = cache_folder()
     identity = repr((source, options, device.name, device.version, device.platform.version))
     file = cache / "detectpp" / _digest(identity.encode()).hex()
     with suppress(OSError, cl.Error):
@@ -83,7 +83,7 @@ def _digest(data: bytes) -> bytes:
     return hashlib.blake2b(data, digest_size=_DIGEST).digest()
 
 
-def _cache_folder() -> Path:
+def cache_folder() -> Path:
     home = os.environ.get("XDG_CACHE_HOME") or Path(os.environ.get("HOME", "/tmp"), ".cache")
     return Path(os.environ.get("POCL_CACHE_DIR") or Path(home, "pocl/kcache"))
 

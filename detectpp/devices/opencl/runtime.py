@@ -14,7 +14,7 @@ import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from detectpp.arrays import Array, Tensor, on_device
-from detectpp.devices.opencl import pocl, sources
+from detectpp.devices.opencl import host, pocl, sources
 from detectpp.errors import DeviceError
 from detectpp.timing import is_profiling, stage
 
@@ -189,7 +189,16 @@ class Runtime:
         """
         typed = sources.typed_parameter(file, name)
         key = name, macros, arguments[typed].dtype.char if typed else "f"
-        compiled, choose, group = self._kernels.get(key) or self._build(file, *key)
+        kernel = self._kernels.get(key)
+        if kernel:
+            self._enqueue(name, kernel, arguments, groups, items)
+            return
+        with host.preserved():  # the driver's compiler runs in the build, and may run again in the first launch
+            self._enqueue(name, self._build(file, *key), arguments, groups, items)
+            self.queue.finish()
+
+    def _enqueue(self, name: str, kernel: _Kernel, arguments: Mapping[str, Any], groups: int, items: int) -> None:
+        compiled, choose, group = kernel
         values = [value.memory if type(value) is Buffer else value for value in choose(arguments)]
         self._is_busy = True
         sizes = ((groups or -(-items // group)) * group,), (group,)
@@ -226,7 +235,7 @@ class Runtime:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                if pocl.is_pocl_cpu(self.device) and group == 1:  # binaries for any size of group are slow to make
+                if pocl.links_elf(self.device) and group == 1:  # binaries for any size of group are slow to make
                     return pocl.build(self.context, self.device, sources.source(file), options)
                 program = cl.Program(self.context, sources.source(file))
                 program.build(options, [self.device])

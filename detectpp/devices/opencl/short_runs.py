@@ -6,16 +6,13 @@ earlier command has left a note that a CPU device works.
 
 import os
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
 
-from detectpp.devices.opencl import discovery
+from detectpp.devices.opencl import discovery, host
 from detectpp.devices.opencl.device import OpenCL
-
-_VISIBLE_CARDS = "CUDA_VISIBLE_DEVICES"
 
 
 def first_working(choice: str) -> OpenCL:
@@ -23,7 +20,7 @@ def first_working(choice: str) -> OpenCL:
     note, device = _note(), None
     is_noted = os.access(note, os.F_OK)
     if is_noted:
-        with _cards_hidden():
+        with host.variables({"CUDA_VISIBLE_DEVICES": ""}):
             discovery.listed()
     try:
         device = discovery.first_working(choice)
@@ -41,15 +38,3 @@ def first_working(choice: str) -> OpenCL:
 def _note() -> Path:
     """Machines may share a home."""
     return user_cache_path("detectpp", appauthor=False) / f"cpu-works-on-{platform.node()}"
-
-
-@contextmanager
-def _cards_hidden() -> Iterator[None]:
-    before, os.environ[_VISIBLE_CARDS] = os.environ.get(_VISIBLE_CARDS), ""
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ[_VISIBLE_CARDS]
-        else:
-            os.environ[_VISIBLE_CARDS] = before

@@ -7,9 +7,12 @@ import hashlib
 import json
 import logging
 import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 from contextlib import ExitStack, suppress
 from importlib.resources import files
 from pathlib import Path
@@ -18,7 +21,7 @@ from typing import NamedTuple
 from platformdirs import user_cache_path
 
 from detectpp import __version__
-from detectpp.devices.opencl import installed, sources
+from detectpp.devices.opencl import installed, pocl, sources
 
 log = logging.getLogger("detectpp")
 
@@ -26,7 +29,27 @@ INSTALLED = "installed"
 """Stands for the identity of the installed driver's device, which the installer cannot know without loading it."""
 
 _CHECK_SECONDS = 600
-_CRASHES = (signal.SIGSEGV, signal.SIGILL, signal.SIGFPE)  # not SIGABRT, which is also how drivers meet a full disk
+_CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGABRT")
+_WINDOWS_CRASHES = {
+    3: "an abort",
+    0x80000003: "a breakpoint",
+    0xC0000005: "an access violation",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "a division by zero",
+    0xC0000095: "an integer overflow",
+    0xC0000096: "a privileged instruction",
+    0xC00000FD: "a stack overflow",
+    0xC0000374: "a corrupt heap",
+    0xC0000409: "an abort",
+    0xE06D7363: "an unhandled C++ exception",
+}
+_SHORTAGES = re.compile(
+    "no space left|not enough space|quota exceeded|file too large|read-only file system|permission denied|"
+    "access is denied|too many open files|temporarily unavailable|out.of.(host.)?memory|out.of.resources|"
+    "cannot allocate|allocation.fail|bad.alloc",
+    re.IGNORECASE,
+)
+_BUILD_BYTES = 2**26  # more disk space than the builds of a whole check take
 
 
 class Verdict(NamedTuple):
@@ -54,7 +77,8 @@ def remember(verdict: Verdict) -> None:
         draft.write_text(json.dumps({"identity": verdict.identity, "fault": verdict.fault}))
         draft.replace(file)
     except OSError:
-        log.warning("cannot remember the driver's check in %s; set XDG_CACHE_HOME to a writable folder", file.parent)
+        cure = "make it writable" if sys.platform == "win32" else "set XDG_CACHE_HOME to a writable folder"
+        log.warning("cannot remember the driver's check in %s; %s", file.parent, cure)
 
 
 def check_once(identity: str, driver: str) -> Verdict:
@@ -70,8 +94,13 @@ def check_once(identity: str, driver: str) -> Verdict:
         return _check(identity, {})
 
 
+def check_again(identity: str) -> Verdict:
+    """Check a device, and replace the verdict that was remembered."""
+    return _check(identity, {})
+
+
 def check_library(library: str) -> Verdict:
-    """Check the CPU device of a PoCL library, as if that were the installed driver."""
+    """Check the CPU device of a driver's library, as if that were the installed driver."""
     return _check(INSTALLED, {installed.CANDIDATE_VARIABLE: library})
 
 
@@ -101,10 +130,30 @@ def _run_check(identity: str, variables: dict[str, str]) -> Verdict:
     for line in done.stdout.splitlines():  # the driver may have printed too
         with suppress(ValueError, TypeError):
             return Verdict(**json.loads(line))
-    if -done.returncode in _CRASHES:
-        return Verdict(identity, f"it crashed with {signal.Signals(-done.returncode).name}")
-    last_words = done.stderr.decode(errors="replace").strip().splitlines()[-1:]
+    errors = done.stderr.decode(errors="replace")
+    last_words = errors.strip().splitlines()[-1:]
+    if crash := crash_name(done.returncode):
+        return Verdict(identity, ": ".join([f"it crashed with {crash}", *last_words]), not may_be_shortage(errors))
     return Verdict(identity, ": ".join([f"the check ended with status {done.returncode}", *last_words]), False)
+
+
+def crash_name(status: int) -> str | None:
+    """Return the name of the crash that a process's exit status stands for, or None if it is not a crash."""
+    if sys.platform == "win32":
+        return _WINDOWS_CRASHES.get(status)
+    return next((name for name in _CRASH_SIGNALS if -status == getattr(signal, name)), None)
+
+
+def may_be_shortage(driver_output: str) -> bool:
+    """Return True if a failed build or a crash may come from a lack of memory, disk space or permission.
+
+    A driver does not always say that a disk is full, so the folders where drivers write are looked at too.
+    """
+    for folder in (tempfile.gettempdir(), user_cache_path(), pocl.cache_folder()):
+        with suppress(OSError):
+            if shutil.disk_usage(folder).free < _BUILD_BYTES:
+                return True
+    return bool(_SHORTAGES.search(driver_output))
 
 
 def _file(identity: str) -> Path:
