@@ -93,7 +93,7 @@ else:
 
     @contextmanager
     def _handlers_preserved() -> Iterator[None]:
-        saved = {number: (signal.getsignal(number), _action(number)) for number in signal.valid_signals()}
+        saved = {number: (signal.getsignal(number), _action(number)) for number in range(1, signal.NSIG)}
         # PoCL's handler of SIGFPE lets a kernel divide by zero, as OpenCL requires. It stays if the host has none.
         if saved[signal.SIGFPE][1][0] == signal.SIG_DFL:
             del saved[signal.SIGFPE]

@@ -53,19 +53,22 @@ def _windows_platforms() -> list[cl.Platform]:
 
 
 def _posix_platforms() -> list[cl.Platform]:
+    """Return the loader's platforms, among them the installed driver's and at most one PoCL's."""
     ours = installed.library() if _installed_driver_loads() else None
     others = [library for library in _libraries_in_view() if library != ours]
     pocls = [library for library in others if Path(library).name.startswith("libpocl.so")]
-    wanted = [ours, *pocls] if ours else pocls
-    # A PoCL that is in the process already cannot be removed. Its short name stands for that copy.
-    chosen = [installed.SHARED_NAME] if pocls and not ours and installed.is_any_copy_loaded() else wanted[:1]
-
-    if chosen == wanted and not ours:
+    if ours:
+        if not pocls and _has_own_loader():  # conda's loader does not read this variable
+            with host.variables({_LIBRARIES: os.pathsep.join([*_named_libraries(), ours])}):
+                return _loader_platforms()
+        chosen = ours
+    elif pocls and installed.is_any_copy_loaded():
+        chosen = installed.SHARED_NAME  # which stands for the copy that is in the process already
+    elif len(pocls) > 1:
+        chosen = pocls[0]
+    else:
         return _loader_platforms()
-    if chosen == wanted and _has_own_loader():  # other loaders may be too old to read this variable
-        with host.variables({_LIBRARIES: os.pathsep.join([*_named_libraries(), *chosen])}):
-            return _loader_platforms()
-    with _showing_only([*chosen, *(library for library in others if library not in pocls)]):
+    with _showing_only([chosen, *(library for library in others if library not in pocls)]):
         return _loader_platforms()
 
 
@@ -92,7 +95,7 @@ def _libraries_in_view() -> list[str]:
     if not vendors or os.path.isdir(vendors):
         files = sorted(Path(vendors or folder).glob("*.icd"))
     elif vendors.endswith(".icd"):
-        files = [folder / vendors if os.path.exists(folder / vendors) else Path(vendors)]  # noqa: PTH110
+        files = [folder / vendors if os.access(folder / vendors, os.R_OK) else Path(vendors)]
     else:
         return [*libraries, vendors]
     for file in files:
