@@ -16,7 +16,8 @@ import os, signal, subprocess, sys
 def inherited():
     return subprocess.check_output([sys.executable, "-c", "import os; print(sorted(os.environ.items()))"])
 
-names = "SIGINT SIGTERM SIGBREAK SIGHUP SIGQUIT SIGUSR1 SIGUSR2 SIGPIPE SIGXCPU SIGABRT SIGFPE".split()
+# SIGUSR1 is first, because LLVM gives up all its handlers when it gets most of the others.
+names = "SIGUSR1 SIGQUIT SIGUSR2 SIGINT SIGTERM SIGBREAK SIGHUP SIGPIPE SIGXCPU SIGABRT SIGFPE".split()
 numbers, caught = [getattr(signal, name) for name in names if hasattr(signal, name)], []
 for number in numbers:
     signal.signal(number, lambda number, frame: caught.append(number))
