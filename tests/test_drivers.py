@@ -249,7 +249,8 @@ def test_arrays_on_a_faulty_driver_are_refused(cli, cache):
 import numpy as np, pyopencl as cl, pyopencl.array
 from detectpp import ops
 from detectpp.devices.opencl import discovery
-queue = cl.CommandQueue(cl.Context([discovery.listed()[0].handle]))
+context = cl.Context([discovery.listed()[0].handle])
+queue = cl.CommandQueue(context)
 ops.nms(*(cl.array.to_device(queue, np.ones(shape, np.float32)) for shape in [(1, 4), 1]))
 """
     variables = os.environ | untested(LOSES_BOXES)
