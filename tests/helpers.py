@@ -2,6 +2,7 @@
 
 import io
 import json
+import locale
 import logging
 import os
 import shlex
@@ -11,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from detectpp.cli.app import make_app
 from detectpp.io.drawing import annotate_record
@@ -24,6 +26,12 @@ HEADS = [EXAMPLES / f"data/yolo-fastest/head{at}.npy" for at in (0, 1)]
 FASTEST = EXAMPLES / "models/yolo-fastest.toml"
 DEMO = [*HEADS, "--model", FASTEST]
 COMMAND = [sys.executable, "-m", "detectpp"]
+WINDOWS = sys.platform == "win32"
+
+
+def posix_only(feature):
+    """Return a mark that skips a test on Windows, which lacks the feature."""
+    return pytest.mark.skipif(WINDOWS, reason=f"Windows has no {feature}")
 
 
 @dataclass
@@ -49,9 +57,16 @@ class Result:
         return arrays
 
 
+def split(line):
+    """Split a command line into words. A backslash is no escape, since Windows has them in paths."""
+    lexer = shlex.shlex(line, posix=True)
+    lexer.whitespace_split, lexer.commenters, lexer.escape = True, "", ""
+    return list(lexer)
+
+
 def words(*arguments):
     """Text is split as a shell would, and a path is one word."""
-    return [word for one in arguments for word in (shlex.split(one) if isinstance(one, str) else [str(one)])]
+    return [word for one in arguments for word in (split(one) if isinstance(one, str) else [str(one)])]
 
 
 def environment(**changes):
@@ -69,7 +84,9 @@ def run(*arguments, stdin=b"", status=0, env=None, prefix=(), **more):
         timeout=120,
         **more,
     )
-    result = Result(done.returncode, done.stdout, done.stderr.decode())
+    result = Result(
+        done.returncode, done.stdout, done.stderr.decode(locale.getpreferredencoding()).replace(os.linesep, "\n")
+    )
     assert status in (None, result.status), result.err
     assert "Traceback" not in result.err
     if status == 2:
@@ -112,6 +129,12 @@ def flat_v8(*objects, classes=80, rows=8400):
     for row, (*box, class_id, score) in enumerate(objects):
         x[0, :4, row], x[0, 4 + class_id, row] = box, score
     return x
+
+
+def assert_close(got, expected, rtol=1e-7, atol=0):
+    """Assert close values, and the same shape and type. NumPy 1's `assert_allclose` has no `strict`."""
+    assert (np.shape(got), np.asarray(got).dtype) == (np.shape(expected), np.asarray(expected).dtype)
+    np.testing.assert_allclose(got, expected, rtol, atol)
 
 
 def assert_same(got, expected, atol=1e-3):

@@ -103,6 +103,7 @@ def test_a_stream_is_live(model, frame):
         assert process.wait() == 0
 
 
+@helpers.posix_only("FIFOs")
 def test_a_fifo_in_and_out(cli):
     os.mkfifo("in")
     os.mkfifo("out")

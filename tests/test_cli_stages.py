@@ -10,7 +10,7 @@ from PIL import Image
 
 from detectpp import __version__, ops
 from detectpp.io.colours import colour_of
-from helpers import PHOTO, npy
+from helpers import PHOTO, assert_close, npy
 
 X = np.random.default_rng(0).normal(size=(1, 8, 10, 20)).astype(np.float32)
 ROWS = [
@@ -35,7 +35,7 @@ def test_priorbox(cli):
         "priorbox --feature-size 3x2 --input-size 300x100 --min-sizes 30,60 --aspect-ratios 2 --no-flip"
     ).arrays
     expected = ops.priorbox(feature_size=(2, 3), input_size=(100, 300), min_sizes=[30, 60], aspect_ratios=2, flip=False)
-    np.testing.assert_allclose(priors, np.stack(expected), atol=1e-6, strict=True)
+    assert_close(priors, np.stack(expected), atol=1e-6)
     assert cli("priorbox --model ssd300").arrays[0].shape == (2, 8732, 4)
 
 

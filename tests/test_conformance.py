@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from detectpp import ops
+from helpers import assert_close
 
 CASES = [
     pytest.param(index.parent / case["file"], case, id=f"{case['op']}-{case['name']}")
@@ -20,4 +21,4 @@ def test_matches_the_outside_library(file, case, device):
     result = getattr(ops, case["op"])(*(arrays[name] for name in case["inputs"]), **case["params"], device=device)
     for name in case["outputs"]:
         got = getattr(result, name) if isinstance(result, tuple) else result
-        np.testing.assert_allclose(got, arrays[f"expected_{name}"], case["rtol"], case["atol"], strict=True)
+        assert_close(got, arrays[f"expected_{name}"], case["rtol"], case["atol"])

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 import sysconfig
@@ -14,7 +15,7 @@ from detectpp.models import tables
 from detectpp.models.keys import KEYS
 from detectpp.models.load import load_model, preset_names
 from detectpp.models.spec import Field
-from helpers import EXAMPLES, ROOT
+from helpers import EXAMPLES, ROOT, WINDOWS
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", EXAMPLES / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
@@ -40,7 +41,9 @@ def transcripts():
 
 
 def run(language, code, folder):
-    (folder / "examples").symlink_to(EXAMPLES)
+    if language == "sh" and WINDOWS:
+        pytest.skip("Windows has no bash")
+    shutil.copytree(EXAMPLES, folder / "examples")
     path = os.pathsep.join([sysconfig.get_path("scripts"), os.environ["PATH"]])
     command = ["bash", "-eo", "pipefail", "-c"] if language == "sh" else [sys.executable, "-c"]
     return subprocess.run([*command, code], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)

@@ -3,7 +3,6 @@
 import json
 import logging
 import re
-import shlex
 
 import numpy as np
 import pytest
@@ -213,7 +212,7 @@ def test_inspect_gives_a_command_that_works(cli):
     assert (report["model"], report["faults"], report["tensors"][0]["max"]) == ("yolov8", [], 90)
     assert report["histogram"]["counts"] == [8398, 0, 0, 0, 1, 0, 0, 0, 0, 0, 1]
     (command,) = report["commands"]
-    assert cli(shlex.join(shlex.split(command)[1:])).rows[0]["box"] == [22.75, 22.75, 27.25, 27.25]
+    assert cli(command.removeprefix("detectpp")).rows[0]["box"] == [22.75, 22.75, 27.25, 27.25]
     assert command in cli("inspect 'my dump.npy' --image-size 320").out.decode()
 
 

@@ -6,6 +6,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from detectpp import InputError, ops
+from helpers import assert_close
 
 seeds = st.integers(0, 2**32 - 1).map(np.random.default_rng)
 dtypes = st.sampled_from([np.float32, np.float16])
@@ -28,7 +29,7 @@ def noise(rng, shape, dtype=np.float32, specials=False):
 def agree(function, device, *arrays, atol=1e-5, **parameters):
     got, expected = (function(*arrays, **parameters, device=each) for each in (device, "numpy"))
     for one, other in zip(got, expected, strict=True) if isinstance(got, tuple) else [(got, expected)]:
-        np.testing.assert_allclose(one, other, rtol=1e-5 if one.dtype.kind == "f" else 0, atol=atol, strict=True)
+        assert_close(one, other, rtol=1e-5 if one.dtype.kind == "f" else 0, atol=atol)
 
 
 @given(seeds, dtypes, small, pairs(sides), small, sides, st.integers(2, 6), st.booleans(), st.booleans())

@@ -1,7 +1,6 @@
 """Pinned model files: they hold every choice, and decode without looking at a value."""
 
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +12,7 @@ import encoder
 from detectpp import Decoder, InputError
 from detectpp.decoding.slots import layouts
 from detectpp.models.load import preset
-from helpers import DEMO, HEADS, assert_same, environment, flat_v8, npy, sigmoid
+from helpers import DEMO, HEADS, assert_same, environment, flat_v8, npy, sigmoid, split
 from test_round_trip import CASES, frame, space
 
 
@@ -128,7 +127,7 @@ def test_a_file_that_was_edited_to_leave_a_choice_open_is_refused(tmp_path):
 def test_inspect_pins_and_gives_the_command(cli):
     report = json.loads(cli("inspect", *DEMO, "--score 0.1 --image-size 640x480 -o m.toml --format json").out)
     (command,) = report["commands"]
-    assert shlex.split(command) == [
+    assert split(command) == [
         "detectpp",
         "decode",
         *map(str, HEADS),

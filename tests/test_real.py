@@ -7,6 +7,7 @@ import real
 from detectpp import Decoder, ops
 from detectpp.decoding.priors import prior_boxes
 from detectpp.models.load import load_model
+from helpers import assert_close
 
 
 @pytest.mark.parametrize("name", real.names())
@@ -81,4 +82,4 @@ def test_pooling(corpus, name, device):
         "avg_pool": ops.pool(x, mode="avg", **window),
     }
     for kind, result in results.items():
-        np.testing.assert_allclose(result, np.load(corpus / name / f"expected_{kind}.npy"), atol=1e-5, strict=True)
+        assert_close(result, np.load(corpus / name / f"expected_{kind}.npy"), atol=1e-5)

@@ -5,8 +5,6 @@ import io
 import json
 import os
 import pickle
-import pty
-import resource
 import signal
 import subprocess
 import zipfile
@@ -17,7 +15,7 @@ import pytest
 from PIL import Image
 
 import helpers
-from helpers import DEMO, FASTEST, HEADS, PHOTO, flat_v8, npy
+from helpers import DEMO, FASTEST, HEADS, PHOTO, WINDOWS, flat_v8, npy, posix_only
 
 FRAME = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=189))
 DECODE = "decode -q -m yolov8"
@@ -39,7 +37,12 @@ def zipped(**members):
 
 
 def capped(kind, most):
-    return lambda: resource.setrlimit(kind, (most, most))
+    """Return a `preexec_fn` that limits a resource, or None on Windows, which has no such limits."""
+    if WINDOWS:
+        return None
+    import resource
+
+    return lambda: resource.setrlimit(getattr(resource, kind), (most, most))
 
 
 BAD_FILES = {
@@ -105,7 +108,7 @@ def test_a_bad_file_is_named_and_the_old_result_stays(cli, case):
     ids=lambda value: value.replace(str(helpers.ROOT), "") if isinstance(value, str) else "",
 )
 def test_one_line_and_no_litter(cli, command, stdin, words):
-    assert words in cli(command, stdin=stdin, status=2, preexec_fn=capped(resource.RLIMIT_AS, 2**30)).err
+    assert words in cli(command, stdin=stdin, status=2, preexec_fn=capped("RLIMIT_AS", 2**30)).err
     assert not list(Path().iterdir())
 
 
@@ -123,7 +126,8 @@ def test_json_is_valid_whatever_came_in(cli):
 
 def test_an_output_never_replaces_an_input(cli):
     Path("x.npy").write_bytes(FRAME)
-    Path("link.npy").symlink_to("x.npy")
+    make_link = os.link if WINDOWS else os.symlink  # a symbolic one needs a privilege there
+    make_link("x.npy", "link.npy")
     Path("photos").mkdir()
     Image.new("RGB", (9, 9)).save("photos/x.png")
     Path("names.txt").write_text("a\n" * 80)
@@ -140,9 +144,10 @@ def test_an_output_never_replaces_an_input(cli):
     assert {file: file.read_bytes() for file in Path().rglob("*.*")} == before
 
 
+@posix_only("limit on a file's size")
 def test_a_full_disk_leaves_the_old_file(cli):
     Path("out.json").write_text("old")
-    error = cli(DECODE, "- -o out.json", stdin=FRAME * 50, status=2, preexec_fn=capped(resource.RLIMIT_FSIZE, 999)).err
+    error = cli(DECODE, "- -o out.json", stdin=FRAME * 50, status=2, preexec_fn=capped("RLIMIT_FSIZE", 999)).err
     assert "out.json: File too large" in error
     kept = json.loads(Path("out.partial.json").read_text())
     assert kept and f"kept {len(kept)} finished frames in out.partial.json" in error
@@ -150,6 +155,7 @@ def test_a_full_disk_leaves_the_old_file(cli):
     assert "No space left" in cli(DECODE, "- -o /dev/full", stdin=FRAME, status=2).err
 
 
+@posix_only("file modes")
 def test_a_link_and_its_mode_survive(cli):
     Path("real.json").touch(0o600)
     Path("link.json").symlink_to("real.json")
@@ -158,18 +164,20 @@ def test_a_link_and_its_mode_survive(cli):
     assert len(json.loads(Path("real.json").read_text())) == len(cli(DECODE, "- -o /dev/stdout", stdin=FRAME).records)
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
+@posix_only("signals to send to one process")
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_ending_a_live_stream_keeps_its_frames(cli, stop):
     with helpers.start(DECODE, "- -o out.json -o -") as process:
         process.stdin.write(FRAME * 3 + FRAME[:99])
         process.stdin.flush()
         for _ in range(3):
             process.stdout.readline()
-        process.send_signal(stop)
+        process.send_signal(getattr(signal, stop))
         assert (process.wait(), process.stderr.read()) == (130, b"")
     assert [len(json.loads(file.read_text())) for file in Path().iterdir()] == [3]
 
 
+@posix_only("signals to send to one process")
 def test_interrupting_a_run_on_files_leaves_the_old_result(cli):
     Path("x.npy").write_bytes(FRAME * 900)
     Path("out.json").write_text("old")
@@ -183,7 +191,7 @@ def test_interrupting_a_run_on_files_leaves_the_old_result(cli):
 
 
 @pytest.mark.parametrize(
-    "command", [f"{DECODE} x.npy", f"{DECODE} x.npy -o - -o out.json", "models", "pool x.npy --kernel 1"]
+    "command", [f"{DECODE} x.npy", f"{DECODE} x.npy -o - -o out.json", "models", "--version", "pool x.npy --kernel 1"]
 )
 def test_a_closed_pipe_ends_quietly_and_costs_no_file(cli, command):
     Path("x.npy").write_bytes(FRAME * 3)
@@ -195,8 +203,16 @@ def test_a_closed_pipe_ends_quietly_and_costs_no_file(cli, command):
     assert "out.json" not in command or len(json.loads(Path("out.json").read_text())) == 3
 
 
+def test_help_into_a_closed_pipe_says_nothing():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with helpers.start("decode --help", stdout=writer) as process:
+        os.close(writer)
+        assert process.stderr.read() == b""
+
+
 def on_a_terminal(*arguments):
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with helpers.start(*arguments, stdout=theirs, stderr=subprocess.STDOUT) as process, open(ours, "rb", 0) as screen:
         os.close(theirs)
         shown = b""
@@ -208,6 +224,7 @@ def on_a_terminal(*arguments):
     return process.returncode, shown.decode()
 
 
+@posix_only("openpty")
 def test_a_terminal_gets_tables_and_never_binary(cli):
     status, shown = on_a_terminal("region", *DEMO)
     assert status == 0 and "person" in shown and "{" not in shown
@@ -215,6 +232,7 @@ def test_a_terminal_gets_tables_and_never_binary(cli):
     assert "float32 (2, 8732, 4)" in on_a_terminal("priorbox -m ssd300")[1]
 
 
+@posix_only("openpty, and no control characters in file names")
 def test_text_stays_text(cli):
     name = Path(HOSTILE.replace("/", "") + ".npy")
     name.write_bytes(npy(flat_v8((9, 9, 9, 9, 0, 0.9), classes=1, rows=189)))
@@ -234,6 +252,7 @@ def test_text_stays_text(cli):
 
 
 @pytest.mark.parametrize("closed", [0, 1, 2])
+@posix_only("preexec_fn")
 def test_a_closed_standard_stream(cli, closed):
     rows = json.dumps([{"box": [0, 0, 1, 1], "score": float("nan")}]).encode()
     status = 2 if closed == 0 else 0  # a closed stdin is an empty input
@@ -242,6 +261,7 @@ def test_a_closed_standard_stream(cli, closed):
     assert len(result.records) == (closed == 2)
 
 
+@posix_only("/dev/full")
 def test_a_report_that_cannot_be_written_is_no_verdict(cli):
     Path("a.json").write_text("[]")
     with Path("/dev/full").open("w") as full, helpers.start("compare a.json a.json", stdout=full) as process:
@@ -251,12 +271,11 @@ def test_a_report_that_cannot_be_written_is_no_verdict(cli):
 def test_an_interrupt_does_not_wait_for_the_device(cli):
     """A call that no signal breaks into stands in for a long kernel."""
     code = """
-import os, signal, time
+import hashlib, signal, threading
 from detectpp import cli, ops
 def endless(*_, **__):
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
-    os.kill(os.getpid(), signal.SIGINT)
-    time.sleep(600)
+    threading.Timer(0.5, signal.raise_signal, [signal.SIGINT]).start()
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
 ops.pool = endless
 cli.main()
 """

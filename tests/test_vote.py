@@ -8,6 +8,7 @@ import pytest
 from detectpp import ops
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime
+from helpers import assert_close
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(2, 5 * 6, 9, 11)).astype(np.float32)
@@ -28,7 +29,7 @@ ROIS = np.column_stack([np.arange(37) % 3 - 1, CORNERS]).astype(np.float32)  # e
 def test_a_vote_is_the_mean_of_the_bins(device, operator, more, dtype):
     bins = operator(X.astype(dtype), ROIS, output_size=(2, 3), **more, device="numpy")
     votes = operator(X.astype(dtype), ROIS, output_size=(2, 3), **more, vote=True, device=device)
-    np.testing.assert_allclose(votes, bins.mean((2, 3)), atol=1e-5, strict=True)
+    assert_close(votes, bins.mean((2, 3)), atol=1e-5)
 
 
 def test_empty_bins_vote_zero_and_no_rois_give_no_votes(device):
@@ -52,7 +53,7 @@ def test_the_command(cli):
     np.save("rois.npy", ROIS)
     (votes,) = cli("roipool x.npy rois.npy --output-size 3x2 --vote").arrays
     bins = ops.psroi_average(X, ROIS, output_size=(2, 3), device="numpy")
-    np.testing.assert_allclose(votes, bins.mean((2, 3)), atol=1e-6, strict=True)
+    assert_close(votes, bins.mean((2, 3)), atol=1e-6)
 
 
 @pytest.mark.parametrize("case", ["bus-stop", "sidewalk"])

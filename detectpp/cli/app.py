@@ -9,9 +9,10 @@ import numpy as np
 import typer
 
 from detectpp import __version__
-from detectpp.cli import console, signals
+from detectpp.cli import console, signals, wildcards
 from detectpp.cli.options import as_command
 from detectpp.errors import DetectppError, InputError
+from detectpp.io import pipes
 
 COMMANDS = {
     "decode": ("decode", "Tensors to boxes"),
@@ -42,7 +43,7 @@ _ALIASES["color-by"] = "colour-by"
 
 def _show_version(asked: bool) -> None:
     if asked:
-        print(f"detectpp {__version__}")
+        console.say(f"detectpp {__version__}\n")
         raise typer.Exit
 
 
@@ -81,6 +82,9 @@ def run(arguments: list[str]) -> int:
         if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its place
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
     signals.stop_cleanly()
+    if sys.platform == "win32":
+        arguments = wildcards.expand(arguments)
+        sys.stdout, sys.stderr = pipes.reopened(sys.stdout), pipes.reopened(sys.stderr)
     np.seterr(all="ignore")
     try:
         status = make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False)

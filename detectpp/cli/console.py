@@ -32,9 +32,13 @@ def respelled(message: str) -> str:
 
 
 def say(text: str) -> None:
-    """Write to stdout, in whatever characters it has. A reader that has gone changes no exit status."""
+    """Write to stdout: in a terminal's own encoding, and otherwise in UTF-8, as all other outputs are.
+
+    A reader that has gone changes no exit status.
+    """
+    encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
     with suppress(BrokenPipeError), about("stdout"):
-        sys.stdout.buffer.write(text.encode(sys.stdout.encoding, "replace"))
+        sys.stdout.buffer.write(text.encode(encoding, "replace"))
         sys.stdout.flush()
 
 

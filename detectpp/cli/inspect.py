@@ -1,19 +1,20 @@
 """`inspect`."""
 
 import json
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 from detectpp import checks
 from detectpp.arrays import Array
 from detectpp.cli import console
 from detectpp.cli.inspect_export import holds_export, show_export
 from detectpp.cli.model_options import Anchors, Classes, Force, ModelName, Rows, Storage, TensorsPerFrame, model_keys
+from detectpp.cli.next_command import NextCommand
 from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, choice, option
 from detectpp.cli.pictures import Pictures
 from detectpp.diagnosis.report import MOST_IMAGES, SCORE_EDGES, Report
@@ -28,6 +29,7 @@ from detectpp.streams.frames import FileFrame
 
 
 def inspect(
+    context: typer.Context,
     tensors: Tensors,
     model: ModelName = None,
     format: Annotated[str, choice("Of the report", ("table", "json"), "--format")] = "table",
@@ -66,7 +68,8 @@ def inspect(
     pictures.expect(files)
     report = Report(models)
     paths = _weigh(report, read_frames(files, forms, models, tensors_per_frame), pictures)
-    data = _as_data(report, paths[report.frame.source])
+    next_command = NextCommand(context, sys.argv[2:])
+    data = _as_data(report, paths[report.frame.source], next_command)
     try:
         if output:
             guard = Guard([*inside(files), model, rows.priors, *models.files, *pictures.paths])
@@ -74,7 +77,7 @@ def inspect(
                 text = report.pinned_text(force)
             with Output(output, guard) as file:
                 file.write(text.encode())
-            data["commands"] = [_pinned_command(tensors, output)]
+            data["commands"] = [next_command.with_pinned_file(output)]
     finally:
         if output != STANDARD:
             console.say(json.dumps(data, indent=2) + "\n" if format == "json" else _text(data))
@@ -102,8 +105,9 @@ def _photo_size(pictures: Pictures, paths: list[str], first: int, image: int, ba
     return photo.size if photo else None
 
 
-def _as_data(report: Report, paths: list[str]) -> dict[str, Any]:
+def _as_data(report: Report, paths: list[str], next_command: NextCommand) -> dict[str, Any]:
     summary = report.summary()
+    commands = [next_command.with_options(each) for each in summary.choices.values() if each is not None]
     return {
         "images": report.images,
         "tensors": [
@@ -117,7 +121,7 @@ def _as_data(report: Report, paths: list[str]) -> dict[str, Any]:
         "faults": list(map(_finding, report.faults.values())),
         "hints": [_finding(hint) | {"images": images} for hint, images in summary.hints],
         "notes": list(map(console.respelled, summary.notes)),
-        "commands": list(dict.fromkeys(_command(each) for each in summary.choices.values() if each is not None)),
+        "commands": list(dict.fromkeys(commands)),
     }
 
 
@@ -134,25 +138,6 @@ def _tensor(array: Array, path: str) -> dict[str, Any]:
         "min": float(finite.min()) if finite.size else None,
         "max": float(finite.max()) if finite.size else None,
     }
-
-
-def _command(options: Sequence[str]) -> str:
-    """This run's own words as a `decode`, with some more options. A new model takes the place of the caller's."""
-    words, added = sys.argv[2:], [console.respelled(each).split() for each in options]
-    dropped = ["--format", "--output", "-o", *(["--model", "-m"] if added and added[0][0] == "--model" else [])]
-    for at in reversed([at for at, word in enumerate(words) if word.partition("=")[0] in dropped]):
-        del words[at : at + 1 + ("=" not in words[at])]
-    return shlex.join(
-        ["detectpp", "decode", *words, *(word for each in added if each[0] not in words for word in each)]
-    )
-
-
-def _pinned_command(tensors: Sequence[str], path: str) -> str:
-    """Return the `decode` that uses a pinned file. Only the options of the photos are still needed."""
-    words = sys.argv[2:]
-    places = [at for at, word in enumerate(words) if word.partition("=")[0] in ("--image", "--image-size", "--images")]
-    photos = [word for at in places for word in words[at : at + 1 + ("=" not in words[at])]]
-    return shlex.join(["detectpp", "decode", *tensors, "--model", path, *photos])
 
 
 def _text(report: dict[str, Any]) -> str:

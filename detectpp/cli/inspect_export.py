@@ -2,7 +2,6 @@
 
 import json
 import os
-import shlex
 import sys
 from typing import Any
 
@@ -13,6 +12,7 @@ from detectpp.io.tensors import list_files
 from detectpp.models.exported import SUFFIXES, has_export_suffix, read_export
 from detectpp.models.exported.facts import ExportFile
 from detectpp.models.exported.graph import Port
+from detectpp.shell import command_line
 
 _MOST_LABELS = 8
 
@@ -39,7 +39,7 @@ def show_export(path: str, format: str) -> None:
     parts = [
         console.table(("", "tensor", "type", "quant"), ports_rows, sys.stdout.isatty()),
         console.table(("fact", "value"), fact_rows, sys.stdout.isatty()),
-        f"Next:\n  {console.plain(shlex.join(['detectpp', 'decode', 'TENSOR', '--model', path]))}\n",
+        f"Next:\n  {console.plain(command_line(['detectpp', 'decode', 'TENSOR', '--model', path]))}\n",
     ]
     return console.say("\n".join(filter(None, parts)))
 
