@@ -26,7 +26,7 @@ def test_there_is_no_hidden_cap(device):
 
 
 def test_a_score_must_be_above_the_threshold(device):
-    x = flat_v8((9, 9, 9, 9, 0, 0.25), (99, 9, 9, 9, 0, np.nextafter(np.float32(0.25), 1)))
+    x = flat_v8((9, 9, 9, 9, 0, 0.25), (99, 9, 9, 9, 0, np.nextafter(np.float32(0.25), np.float32(1))))
     assert Decoder("yolov8", device=device)([x])[0].xyxy[:, 0].tolist() == [94.5]
 
 
