@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := region examples/data/yolo-fastest --model examples/models/yolo-fastest.toml --image examples/data/astronaut.png
 FIND_DEVICE := from detectpp.devices.opencl.discovery import first_working; first_working("auto")
+EMULATED_PYTEST := -m pytest -q -p no:cacheprovider
 
-.PHONY: demo test lint driver
+.PHONY: demo test test-arm test-windows lint driver
 
 demo: .venv/has-detectpp
 	@$(MAKE) -s driver || echo "No driver could be installed, so the demo runs on NumPy."
@@ -13,6 +14,15 @@ demo: .venv/has-detectpp
 test: .venv/has-test
 	@$(MAKE) -s driver
 	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+
+# Parts of the suite on emulated platforms. Under QEMU each kernel takes about 20 s to build, so the check of all of
+# them that an untested driver gets is left out.
+test-arm:
+	DETECTPP_TRUST_DRIVER=1 tests/platforms/arm.sh python $(EMULATED_PYTEST) @tests/platforms/arm.txt
+
+test-windows:
+	tests/platforms/windows.sh python -m detectpp devices --install
+	tests/platforms/windows.sh python $(EMULATED_PYTEST) @tests/platforms/windows.txt
 
 lint: .venv/has-lint
 	$(BIN)/ruff check .

@@ -57,11 +57,11 @@ def from_agreement(formula: Formula, values: Array, is_known: Array, sightings: 
         weights, stretches, logarithms = votes[votes[:, 0] == prior][:, [1, 2 + axis, 4 + axis]].T
         # A row stretches its prior too little towards an object, so its vote errs on the object's side.
         share = 0.5 - _LEAN * np.tanh(2 * np.average(stretches, weights=weights))
-        found[prior, axis] = np.exp(_weighted_quantile(logarithms, weights, share))
+        found[prior, axis] = np.exp(weighted_quantile(logarithms, weights, share))
     return found
 
 
-def _weighted_quantile(values: Array, weights: Array, share: float) -> float:
+def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     """Return the least value that has this share of the weight at or below it. NumPy 1 has no function for that."""
     order = np.argsort(values)
     totals = np.cumsum(weights[order])

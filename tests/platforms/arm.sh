@@ -56,7 +56,7 @@ set_up_arm() {
 
 debian_install qemu-user binutils-aarch64-linux-gnu
 once "$board" set_up_arm
-install_wheels "$board/lib/python3.11/site-packages" aarch64-manylinux_2_36 'numpy==1.26.*'
+install_wheels "$board/lib/python3.11/site-packages" aarch64-manylinux_2_36 'numpy==1.26.*' --compile-bytecode
 
 export PATH=$board/bin:$PATH OCL_ICD_VENDORS=$board/vendors XDG_CACHE_HOME=$board/cache XDG_DATA_HOME=$board/data
 export QEMU_CPU=${QEMU_CPU:-cortex-a76} # as in the Raspberry Pi 5 and the RK3588

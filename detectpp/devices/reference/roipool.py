@@ -62,6 +62,11 @@ def _interpolate(maps: Array, at_y: Array, at_x: Array) -> Array:
     return np.asarray(upper + (lower - upper) * down)
 
 
+def _corners(roi: Array, scale: float) -> Array:
+    """Return x1, y1, x2 and y2 as arrays of one value, since NumPy 1 would do the arithmetic of scalars in float64."""
+    return roi[1:, None] * scale
+
+
 def _sample_positions(start: Array, end: Array, parts: int, samples: int, size: int) -> Array:
     """`(parts, samples)`: where each sub-box is sampled along one axis, in cells."""
     lines = start + np.arange(parts + 1, dtype=np.float32)[:, None] * ((end - start) / parts)
@@ -75,7 +80,7 @@ def psroi_bilinear(plan: PsRoiBilinear, x: Array, rois: Array) -> Array:
     maps = x.reshape(-1, plan.bins_y, plan.bins_x, plan.depth, plan.height, plan.width)
     y = _zeros(plan)
     for roi in np.flatnonzero(rois[:, 0] >= 0):
-        x1, y1, x2, y2 = rois[roi, 1:] * plan.scale
+        x1, y1, x2, y2 = _corners(rois[roi], plan.scale)
         rows = _sample_positions(y1, y2, plan.bins_y, plan.out_height, plan.height)
         columns = _sample_positions(x1, x2, plan.bins_x, plan.out_width, plan.width)
         for (v, at_y), (u, at_x) in product(enumerate(rows), enumerate(columns)):
@@ -95,7 +100,7 @@ def roi_max(plan: RoiMax, x: Array, rois: Array) -> Array:
 def _align_samples(plan: RoiAlign, start: Array, end: Array, bins: int, size: int) -> tuple[list[Array], int]:
     """Along one axis: for each bin the samples that count, moved onto the map; and how many a bin has."""
     length = (end - start if plan.aligned else np.maximum(end - start, 1)) / bins
-    count = plan.sampling_ratio or max(int(np.ceil(length)), 0)
+    count = plan.sampling_ratio or max(int(np.ceil(length[0])), 0)
     offsets = (np.arange(count, dtype=np.float32) + 0.5) * (length / count)
     samples = (start - 0.5 * plan.aligned + number * length + offsets for number in range(bins))
     return [at[(at >= -1) & (at <= size)].clip(0, size - 1) for at in samples], count
@@ -104,7 +109,7 @@ def _align_samples(plan: RoiAlign, start: Array, end: Array, bins: int, size: in
 def roi_align(plan: RoiAlign, x: Array, rois: Array) -> Array:
     y = _zeros(plan)
     for roi in np.flatnonzero(rois[:, 0] >= 0):
-        x1, y1, x2, y2 = rois[roi, 1:] * plan.scale
+        x1, y1, x2, y2 = _corners(rois[roi], plan.scale)
         rows, down = _align_samples(plan, y1, y2, plan.out_height, plan.height)
         columns, across = _align_samples(plan, x1, x2, plan.out_width, plan.width)
         for (i, at_y), (j, at_x) in product(enumerate(rows), enumerate(columns)):
