@@ -9,8 +9,9 @@ wine=/usr/lib/wine/wine64
 
 export WINEPREFIX=$machine/wine WINEPATH="Z:$machine/python;Z:$machine/python/Library/bin" LC_ALL=C.UTF-8
 export WINEDEBUG=${WINEDEBUG:--all}
-# Python's own C library is used, since Wine's lacks functions that NumPy needs. The rest would open windows.
-export WINEDLLOVERRIDES='ucrtbase=native,builtin;mscoree,mshtml,winedbg.exe,winemenubuilder.exe='
+# Python's own C library is used, since Wine's lacks functions that NumPy needs. The rest are turned off:
+# they would open windows, and explorer.exe would keep the output pipes of the process that caused its start.
+export WINEDLLOVERRIDES='ucrtbase=native,builtin;mscoree,mshtml,explorer.exe,winedbg.exe,winemenubuilder.exe='
 
 set_up_windows() {
     "$tools/python" "$checkout/tests/platforms/conda_install.py" "$machine/python" 'python 3.11.*'
