@@ -15,7 +15,7 @@ from detectpp.diagnosis.report import Report
 from detectpp.models.candidates import candidate_models
 from detectpp.models.load import preset
 from encoder import encode, scene
-from helpers import HEADS, flat_v8, npy, sigmoid
+from helpers import HEADS, flat_v8, npy, sigmoid, words
 from test_families import DFL_BOX, GRIDS, dfl_maps, nhwc, split
 
 WITH_HIDDEN_PRIORS = ("mobilenetv2-yolov3-nano", "yolo-fastest-1.1", "yolo-lite-voc", "yolov5n-heads", "ssd-")
@@ -228,7 +228,8 @@ def test_inspect_takes_any_tensors(cli):
         "height",
         "width",
     ]
-    assert "--quant SCALE,ZERO" in cli("inspect -", stdin=npy(flat_v8().astype(np.int8))).out.decode()
+    last_line = cli("inspect -", stdin=npy(flat_v8().astype(np.int8))).out.decode().splitlines()[-1]
+    assert words(last_line)[-2:] == ["--quant", "SCALE,ZERO"]
     odd = npy(np.float32(np.nan), np.arange(3), np.zeros((0, 7)), np.ones((1, 2, 3, 4, 5, 6)))
     assert "NaN in 1 of its 1 values" in cli("inspect -", stdin=odd).out.decode()
 
