@@ -239,7 +239,13 @@ def test_a_driver_that_cannot_share_says_so_in_one_line(monkeypatch, lacking, me
 
 class OnHost:
     def __init__(self, values):
-        self.__dlpack__, self.__dlpack_device__ = values.__dlpack__, values.__dlpack_device__
+        self.values = values
+
+    def __dlpack__(self, **options):
+        return self.values.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self.values.__dlpack_device__()
 
 
 def test_host_arrays_with_only_dlpack_are_taken():

@@ -15,6 +15,7 @@ from types import TracebackType
 from typing import ClassVar, NamedTuple, Self, TypeAlias, cast
 
 from detectpp.errors import InputError, about
+from detectpp.io.pipes import open_stream
 
 STANDARD = "-"
 
@@ -142,11 +143,11 @@ class Output:
         with about(self.name):
             guard.claim("/dev/stdout" if path == STANDARD else path)
             if path == STANDARD:
-                self.file = open(sys.stdout.fileno(), "wb", closefd=False)  # noqa: SIM115
+                self.file = open_stream(sys.stdout.fileno())
             elif path.endswith(("/", os.sep)):
                 raise InputError("names a folder; expected a file")
             elif is_stream(path):
-                self.file = Path(path).open("ab")  # noqa: SIM115
+                self.file = open_stream(path)
             elif self._target.exists() and not os.access(self._target, os.W_OK):
                 raise InputError("is read-only; choose another name")
             else:
