@@ -73,14 +73,19 @@ def medians(calls: Mapping[str, Call], seconds: float, rounds: int = 3) -> dict[
     return {name: 1000 * statistics.median(each) for name, each in times.items()}
 
 
-def run(race: Race) -> Result | None:
-    """None if no peer is installed."""
+def installed(peers: Mapping[str, Peer]) -> dict[str, Call]:
     calls = {}
-    for name, make in race.peers.items():
+    for name, make in peers.items():
         try:
             calls[name] = make()
         except ImportError as error:
             print(f"({name} is left out: {error})")
+    return calls
+
+
+def run(race: Race) -> Result | None:
+    """None if no peer is installed."""
+    calls = installed(race.peers)
     for call in calls.values():
         race.agree(race.ours(), call())
     if not calls:

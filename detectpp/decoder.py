@@ -97,6 +97,17 @@ class Decoder:
         """The model, or the presets that it may be."""
         return self.candidates.specs
 
+    @property
+    def proved_readings(self) -> list[Reading]:
+        """The readings that real frames have proved, and that are kept for later ones."""
+        return [each.reading for kept in self._settled.values() for each in kept if not each.is_of_noise]
+
+    def has_proved(self, reading: Reading) -> bool:
+        """Return whether the last frame's reading holds for this model's other frames too."""
+        return bool(self._proved and self._proved[0] is reading) or any(
+            each.reading is reading for kept in self._settled.values() for each in kept
+        )
+
     def __call__(
         self,
         tensors: Iterable[Tensor] | Mapping[str, Tensor] | Tensor,
@@ -133,10 +144,9 @@ class Decoder:
         reading, frame = self._proved
         size = {"input_size": reading.input_size} if "input_size" in reading.spec.given else {}
         reading = reading.with_spec(with_options(self._model_of(reading), size))  # without one call's thresholds
-        seen = [each.reading for kept in self._settled.values() for each in kept if not each.is_of_noise]
-        if any(each.choices != reading.choices for each in seen):
+        if any(each.choices != reading.choices for each in self.proved_readings):
             raise InputError("the frames so far were of different models or exports; give each its own Decoder")
-        text = pinned_text(reading, frame, self.candidates, {each.input_size for each in seen})
+        text = pinned_text(reading, frame, self.candidates, {each.input_size for each in self.proved_readings})
         with Output(os.fspath(path), Guard(self.candidates.files)) as output:
             output.write(text.encode())
 

@@ -13,8 +13,8 @@ Size: TypeAlias = tuple[int, int]
 
 LETTERBOXES = ("letterbox", "letterbox-top-left", "letterbox-darknet", "letterbox-exact", "letterbox-insightface")
 RESIZES = ("stretch", *LETTERBOXES, "pad", "crop", "none")
-_CENTRED = ("letterbox-darknet", "letterbox-exact", "crop")
-_WHOLE_CELLS = 32
+CENTRED = ("letterbox-darknet", "letterbox-exact", "crop")
+WHOLE_CELLS = 32
 """`pad` rounds each side up to a multiple of this."""
 MAX_PIXELS = 178_956_970
 """Of a picture or a mask. It is Pillow's own limit."""
@@ -52,7 +52,7 @@ def place(image_size: Size, input_size: Size, resize: str, resized_size: Size | 
             f"{resize}; check `resized_size` and `resize`"
         )
     gap = canvas - resized
-    before = gap // 2 if resize == "letterbox" else gap / 2 if resize in _CENTRED else np.zeros(2)
+    before = gap // 2 if resize == "letterbox" else gap / 2 if resize in CENTRED else np.zeros(2)
     return Placement(resized / image, before)
 
 
@@ -71,7 +71,7 @@ def _resized(image: Array, canvas: Array, resize: str) -> Array:
         return np.asarray(np.maximum(np.rint(image * ratios.min()), 1))
     if resize == "letterbox-darknet":
         return np.asarray(np.maximum(image * canvas[ratios.argmin()] // image[ratios.argmin()], 1))
-    if resize == "pad" and (canvas >= image).all() and (canvas - image < _WHOLE_CELLS).all():
+    if resize == "pad" and (canvas >= image).all() and (canvas - image < WHOLE_CELLS).all():
         return image
     if resize == "pad" and not np.isclose(*ratios):
         raise InputError("the photo's size before it was padded is not known; give `resized_size`, or another `resize`")

@@ -13,6 +13,8 @@ from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.discovery import first_working
 from detectpp.devices.opencl.runtime import Runtime, Tuning
 
+pytest.register_assert_rewrite("generated")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

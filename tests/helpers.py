@@ -94,16 +94,21 @@ def run(*arguments, stdin=b"", status=0, env=None, prefix=(), **more):
     return result
 
 
-def run_here(command, *arguments, output):
-    """Run a command in this process, which is far quicker, and return its records. A refusal raises `InputError`."""
+def invoke(command, *arguments):
+    """Run a command in this process, which is far quicker. A refusal raises `InputError`."""
     log = logging.getLogger("detectpp")
     handlers, level = log.handlers, log.level
     try:
         with np.errstate(all="ignore"):
-            make_app(command)([command, *arguments, "-o", str(output)], standalone_mode=False)
+            make_app(command)([command, *arguments], standalone_mode=False)
     finally:
         log.handlers = handlers
         log.setLevel(level)
+
+
+def run_here(command, *arguments, output):
+    """As `invoke`, and return the records that the command writes to `output`."""
+    invoke(command, *arguments, "-o", str(output))
     return [json.loads(line) for line in output.read_text("utf-8").splitlines()]
 
 

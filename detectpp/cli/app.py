@@ -20,6 +20,7 @@ COMMANDS = {
     "inspect": ("inspect", "Tensors to boxes"),
     "tiles": ("tiles", "Tensors to boxes"),
     "fit": ("fit", "Tensors to boxes"),
+    "codegen": ("codegen", "Tensors to boxes"),
     "nms": ("stages", "Detections"),
     "draw": ("draw", "Detections"),
     "compare": ("compare", "Detections"),

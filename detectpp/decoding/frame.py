@@ -19,6 +19,13 @@ class Frame(NamedTuple):
     source: str = ""  # the files, for notes about the frame
     is_headerless: bool = False  # the caller gave the shapes
     quant: tuple[Quant, ...] = ()  # for each tensor, as its export's file declares it
+    given_types: Sequence[np.dtype[Any]] = ()  # of the tensors as the runtime gave them, such as int64 for class ids
+
+    @property
+    def type_names(self) -> list[str]:
+        """The type of each tensor in the runtime's own buffer. A bool is a byte."""
+        types = self.given_types or [tensor.dtype for tensor in self.tensors]
+        return ["uint8" if each.kind == "b" else each.name for each in types]
 
     @property
     def shapes(self) -> list[Shape]:
@@ -69,7 +76,10 @@ def frame_of(tensors: Any) -> Frame:
         names, tensors = list(map(_name_of, tensors)), tensors.values()
     elif hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         tensors = [tensors]
-    return Frame([arrays.stored("a tensor", tensor) for tensor in tensors], names)
+    given = list(tensors)
+    stored = [arrays.stored("a tensor", tensor) for tensor in given]
+    types = [(one if type(one) is np.ndarray else own).dtype for one, own in zip(given, stored, strict=True)]
+    return Frame(stored, names, "", False, (), types)
 
 
 def _name_of(key: Any) -> str:

@@ -52,6 +52,17 @@ def with_masks(reading: Reading, objects: Objects, device: devices.DeviceChoice)
     return found[has_pixels]
 
 
+def prototype_grid(reading: Reading, input_size: Size) -> Size:
+    block, rule, (height, width) = reading.binding.prototypes, reading.spec.masks, input_size
+    assert block and rule
+    return (block.height, block.width) if "h" in block.axes else (height // rule.stride, width // rule.stride)
+
+
+def spans_a_box(grid: Size, canvas: Size | None) -> bool:
+    """Return whether an object's own map of probabilities covers only its box, and not the whole picture."""
+    return max(grid) <= _LARGEST_BOX_MASK and grid != canvas
+
+
 def _space_of(found: Detections) -> Space:
     assert found.canvas
     if not (found.image_size and found.input_size):
@@ -65,7 +76,7 @@ def _from_prototypes(
     """A pixel, or a cell, belongs to a box when `x1 <= x < x2` and `y1 <= y < y2`."""
     block, rule, (height, width) = reading.binding.prototypes, reading.spec.masks, space.input_size
     assert block and rule and objects.coefficients is not None
-    grid = (block.height, block.width) if "h" in block.axes else (height // rule.stride, width // rule.stride)
+    grid = prototype_grid(reading, space.input_size)
     cell, boxes = np.array([width / grid[1], height / grid[0]] * 2), objects.found.xyxy
     if rule.crop_first:  # resizing then spreads a mask by up to a cell
         boxes = geometry.place(*space).to_image(objects.input_boxes + cell * [-1, -1, 2, 2])
@@ -80,7 +91,7 @@ def _with_own_masks(reading: Reading, objects: Objects, device: devices.DeviceCh
     block, found, are_logits = reading.binding.object_masks, objects.found, reading.binding.has(Field.MASK_LOGITS)
     assert block
     grid = block.height, block.width
-    is_of_boxes = not are_logits and max(grid) <= _LARGEST_BOX_MASK and grid != found.canvas
+    is_of_boxes = not are_logits and spans_a_box(grid, found.canvas)
     if not found.canvas and is_of_boxes:
         raise InputError("masks need a picture to lie in; give `image_size` or `input_size`")
     found = found if found.canvas else replace(found, input_size=grid)

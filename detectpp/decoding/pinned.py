@@ -5,6 +5,9 @@ from dataclasses import replace
 from itertools import combinations
 from math import prod
 
+import numpy as np
+
+from detectpp import arrays
 from detectpp.decoding.bind import Binding, bind
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.decoding.pyramids import Pyramid, row_counts
@@ -105,8 +108,9 @@ def _places(binding: Binding, pinned: Sequence[PinnedTensor]) -> list[int] | Non
     theirs = sorted(range(len(pinned)), key=lambda at: ((pinned[at].holds, pinned[at].axes), prod(pinned[at].shape)))
     places = [place for _, place in sorted(zip(ours, theirs, strict=True))]
     for tensor, role, place in zip(tensors, roles, places, strict=True):
-        is_float = tensor.dtype.kind == "f" and pinned[place].dtype.startswith("float")
-        if role != (pinned[place].holds, pinned[place].axes) or not (is_float or tensor.dtype == pinned[place].dtype):
+        dtype = arrays.stored("a tensor", np.empty(0, pinned[place].dtype)).dtype  # int64, say, is held as int32
+        is_of_type = tensor.dtype == dtype or tensor.dtype.kind == dtype.kind == "f"
+        if role != (pinned[place].holds, pinned[place].axes) or not is_of_type:
             return None
     return places
 

@@ -119,9 +119,10 @@ def _pinned_tensors(reading: Reading, frame: Frame, is_dynamic: bool) -> Pinned:
     if reading.is_multiplied:
         roles = [(holds.replace(Field.OBJECTNESS, Field.IGNORE), axes) for holds, axes in roles]
     quant = [Quant()] * count if is_ragged else reading.quant
+    names = frame.names or [""] * count
     tensors = [
-        PinnedTensor(name, tensor.shape, tensor.dtype.name, *role, None if pair == Quant() else pair)
-        for name, tensor, role, pair in zip(frame.names or [""] * count, frame.tensors, roles, quant, strict=True)
+        PinnedTensor(name, shape, dtype, *role, None if pair == Quant() else pair)
+        for name, shape, dtype, role, pair in zip(names, frame.shapes, frame.type_names, roles, quant, strict=True)
     ]
     is_padded_list = binding.is_list and not is_ragged and len(binding.layout) == 1 and frame.tensors[0].ndim > 2
     has_fixed_rows = is_padded_list or not (binding.is_list or is_dynamic or binding.parts[0].views.rois)

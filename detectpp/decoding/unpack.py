@@ -15,9 +15,9 @@ from detectpp.models.spec import Arrangement, Export, Field, ModelSpec
 
 _LEAST_ROWS = 128
 _MOST_IMAGES = 4096
-_FIELDS = 5  # of a row that comes by class: a box and a score
+FIELDS_BY_CLASS = 5  # of a row that comes by class: a box and a score
 _USUAL_PLACES = 100  # for each class, in Hailo's buffer
-_RECORD = np.dtype([("numbers", "<f4", _FIELDS), ("class_id", "<u2")])  # of Hailo's list by score
+RECORD_BY_SCORE = np.dtype([("numbers", "<f4", FIELDS_BY_CLASS), ("class_id", "<u2")])  # of Hailo's list by score
 
 
 def is_packed(export: Export) -> bool:
@@ -38,7 +38,7 @@ def unpack(spec: ModelSpec, export: Export, frame: Frame, least_images: int = 1)
         return None
     else:
         images = _by_class(tensors, spec.usual_classes) if export.by_class else _by_image(tensors, least_images)
-    return frame._replace(tensors=[_padded(images)], names=(), quant=()) if images else None
+    return frame._replace(tensors=[_padded(images)], names=(), quant=(), given_types=()) if images else None
 
 
 def _padded(images: Sequence[Array]) -> Array:
@@ -55,7 +55,11 @@ def _by_count(frame: Frame) -> Frame:
         rows, counts = frame.tensors[at], frame.tensors[other]
         if rows.ndim == 2 and rows.dtype.kind == "f" and counts.ndim == 1 and _are_counts(counts, len(rows)):
             images = np.split(rows, counts.cumsum()[:-1].astype(int))
-            return frame._replace(tensors=[_padded(images), counts], names=()) if counts.sum() == len(rows) else frame
+            return (
+                frame._replace(tensors=[_padded(images), counts], names=(), given_types=())
+                if counts.sum() == len(rows)
+                else frame
+            )
     return frame
 
 
@@ -82,11 +86,11 @@ def _by_score(tensors: Sequence[Array]) -> list[Array] | None:
     if len(tensors) != 1 or tensors[0].dtype != np.uint8 or tensors[0].ndim not in (1, 2):
         return None
     buffers = np.atleast_2d(tensors[0])
-    if buffers.shape[1] % _RECORD.itemsize != 2:
+    if buffers.shape[1] % RECORD_BY_SCORE.itemsize != 2:
         return None
     images = []
     for buffer in buffers:
-        count, records = int(buffer[:2].view("<u2")[0]), buffer[2:].view(_RECORD)
+        count, records = int(buffer[:2].view("<u2")[0]), buffer[2:].view(RECORD_BY_SCORE)
         if count > len(records):
             return None
         images.append(np.column_stack([records["numbers"][:count], records["class_id"][:count]]))
@@ -96,9 +100,11 @@ def _by_score(tensors: Sequence[Array]) -> list[Array] | None:
 def _by_class(tensors: Sequence[Array], classes: int | None) -> list[Array] | None:
     """Hailo's three forms: an array for each class; `(classes, 5, places)`; and a buffer of counts and rows."""
     first = tensors[0] if tensors else np.empty(())
-    if (len(tensors) > 1 or classes == 1) and all(t.shape[1:] == (_FIELDS,) or t.shape == (0,) for t in tensors):
-        images = [[tensor.reshape(-1, _FIELDS) for tensor in tensors]]
-    elif len(tensors) == 1 and first.shape[-2:-1] == (_FIELDS,) and first.size and first.ndim in (3, 4):
+    if (len(tensors) > 1 or classes == 1) and all(
+        t.shape[1:] == (FIELDS_BY_CLASS,) or t.shape == (0,) for t in tensors
+    ):
+        images = [[tensor.reshape(-1, FIELDS_BY_CLASS) for tensor in tensors]]
+    elif len(tensors) == 1 and first.shape[-2:-1] == (FIELDS_BY_CLASS,) and first.size and first.ndim in (3, 4):
         if first.ndim == 3 and len(first) == 1 and classes != 1:  # which is a dense head of one class
             return None
         padded = first.reshape(-1, *first.shape[-3:]).swapaxes(2, 3)
@@ -113,16 +119,20 @@ def _by_class(tensors: Sequence[Array], classes: int | None) -> list[Array] | No
     return [np.column_stack([np.concatenate(image), ids]) for image, ids in zip(images, numbered, strict=True)]
 
 
+def classes_in_buffer(length: int, known: int | None) -> int:
+    return known or length // (1 + FIELDS_BY_CLASS * _USUAL_PLACES)
+
+
 def _from_buffer(buffer: Array, classes: int | None) -> list[Array]:
     """Each class has a count and then that many rows. The buffer has room for the most that there could be."""
-    classes = classes or len(buffer) // (1 + _FIELDS * _USUAL_PLACES)
-    if not classes or len(buffer) % classes or len(buffer) // classes % _FIELDS != 1:
+    classes = classes_in_buffer(len(buffer), classes)
+    if not classes or len(buffer) % classes or len(buffer) // classes % FIELDS_BY_CLASS != 1:
         return []
     found, at = [], 0
     for _ in range(classes):
         count = float(buffer[at])
-        if not (count.is_integer() and 0 <= count <= len(buffer) // classes // _FIELDS):
+        if not (count.is_integer() and 0 <= count <= len(buffer) // classes // FIELDS_BY_CLASS):
             return []
-        found.append(buffer[at + 1 : at + 1 + _FIELDS * int(count)].reshape(-1, _FIELDS))
+        found.append(buffer[at + 1 : at + 1 + FIELDS_BY_CLASS * int(count)].reshape(-1, FIELDS_BY_CLASS))
         at += 1 + found[-1].size
     return found

@@ -147,7 +147,7 @@ class Merge:
 
     count: int
     kept: int
-    cell_size: float  # of the grid that finds neighbours
+    cell_size: float  # a usual size, by which boxes are put in order
     iou_threshold: float
     pixel_offset: float
     over_smaller: bool

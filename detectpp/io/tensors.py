@@ -28,9 +28,8 @@ _NATIVE = "_native"
 _INPUT = re.compile(r"input_[0-9]+\.pb|.+\.input(\.[0-9]+)+\.\w+\.raw")
 """What ONNX test data and trtexec call a network's inputs."""
 _TRTEXEC = re.compile(r"(.+)\.(input|output)((?:\.[0-9]+)+)\.(\w+)\.raw")
-_DTYPES = {
-    name: name for name in ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")
-}
+_DTYPES = {f"float{bits}": f"float{bits}" for bits in (32, 16, 64)}
+_DTYPES |= {f"{sign}int{bits}": f"{sign}int{bits}" for bits in (8, 16, 32, 64) for sign in ("", "u")}
 _DTYPES |= {"float": "float32", "half": "float16", "fp32": "float32", "fp16": "float16"}
 
 

@@ -34,7 +34,8 @@ def joined(bundles: Sequence[Bundle]) -> FileFrame:
     with about(source):
         tensors = [arrays.stored("a tensor", array) for bundle in bundles for array in bundle.arrays]
     names = [name for bundle in bundles for name in bundle.names]
-    return FileFrame(Frame(tensors, names, source, any(bundle.is_headerless for bundle in bundles)), paths)
+    types = [array.dtype for bundle in bundles for array in bundle.arrays]
+    return FileFrame(Frame(tensors, names, source, any(each.is_headerless for each in bundles), (), types), paths)
 
 
 def frames(bundles: Iterable[Bundle], cutter: "Cutter") -> Iterator[FileFrame]:

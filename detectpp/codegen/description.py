@@ -1,0 +1,71 @@
+"""The facts about a model that head its generated decoder."""
+
+import re
+
+from detectpp import __version__
+from detectpp.codegen.program import Program
+from detectpp.decoding.pinned import roles_of
+from detectpp.decoding.unpack import is_packed
+from detectpp.devices.decode_plan import Quant
+from detectpp.geometry import size_text
+
+LICENCE = "You may use, change and share this file under any licence that you choose."
+_RESIZES = {
+    "stretch": "stretched to fill it",
+    "letterbox": "scaled to fit, and centred",
+    "letterbox-exact": "scaled to fit, and centred",
+    "letterbox-darknet": "scaled to fit, and centred",
+    "letterbox-top-left": "scaled to fit, at its top left",
+    "letterbox-insightface": "scaled to fit, at its top left",
+    "pad": "at its top left, with padding",
+    "crop": "scaled to cover it, and cropped about its centre",
+    "none": "not resized, or the model undoes that itself",
+}
+
+
+def plain(text: str) -> str:
+    """Return a name in letters that are safe in a comment of any language."""
+    return re.sub(r"[^\w .,:/()+=-]|(?<=\S)//", "_", text)
+
+
+def title(program: Program) -> str:
+    name = re.split(r"[\\/]", program.reading.spec.name)[-1]
+    return f"Turns the output tensors of {plain(name)} into boxes. Written by detectpp {__version__}."
+
+
+def facts(program: Program) -> list[str]:
+    """Return the lines that say what the decoder takes and does."""
+    reading, rule = program.reading, program.reading.suppression
+    size = size_text(reading.input_size) if reading.input_size else "Of any size"
+    how = (
+        f"The photo is {_RESIZES[reading.resize]} ({reading.resize})"
+        if reading.resize
+        else "The photo must have its shape"
+    )
+    lines = [
+        f"Input:   {size}. {how}.",
+        *(f"{'' if at else 'Outputs:':8} {line}" for at, line in enumerate(_outputs(program))),
+    ]
+    if program.batch > 1:
+        lines.append(f"{'':8} These hold a batch of {program.batch}. Decode each image's part of them by itself.")
+    if not reading.binding.names_classes:
+        each = "A row may have several." if reading.scoring.multi_label else "A row has its best one."
+        lines.append(f"Classes: {reading.scoring.classes}. {each if program.scores.count > 1 else ''}".rstrip())
+    scope = "within each class" if rule.class_aware else "across classes"
+    lines.append("NMS:     none." if reading.nms == "none" else f"NMS:     {reading.nms}, {scope}.")
+    return lines
+
+
+def _outputs(program: Program) -> list[str]:
+    binding, lines = program.reading.binding, []
+    is_as_given = binding.frame.shapes == [output.shape for output in program.outputs]
+    roles = roles_of(binding) if is_as_given and not (is_packed(binding.export) and len(program.outputs) < 3) else None
+    if binding.export.by_class and len(program.outputs) > 1:
+        return [f"{len(program.outputs)} of {program.outputs[0].dtype} (N, 5), one for each class: a box and a score"]
+    for at, output in enumerate(program.outputs):
+        quant = program.fields.quant_of(at) if is_as_given else Quant()
+        scaled = "" if quant == Quant() else f", scale {quant.scale:g}, zero point {quant.zero_point:g}"
+        holds = roles[at][0].replace(" ", ", ").replace("_", " ") if roles else "a list of boxes"
+        name = f"{plain(output.name)}, " if output.name else ""
+        lines.append(f"{at}. {name}{output.dtype} {output.shape}{scaled}: {holds}")
+    return lines + ["The number of rows may change from frame to frame."] * program.counts_rows

@@ -1,0 +1,4 @@
+"""The formulas of a generated decoder, each written once for all languages.
+
+They follow the NumPy reference in `devices/reference`, and the steps after it in `decoding`.
+"""

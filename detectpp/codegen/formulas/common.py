@@ -1,0 +1,61 @@
+"""The variables and small functions that the formulas share."""
+
+from detectpp.codegen.expressions import INT, REAL, Expr, constant, expr, maths, variable
+from detectpp.codegen.functions import Body
+from detectpp.decoding.reading import Reading
+from detectpp.devices.decode_plan import Function
+
+OUTPUTS, SETTINGS, PLACEMENT, BOX = (variable(name, name) for name in ("outputs", "settings", "placement", "box"))
+CLASS_ID = variable("class_id", INT)
+SCORE_THRESHOLD = SETTINGS.member("score_threshold")
+AXES = ("x", "y")
+SIDES = ("width", "height")
+CORNERS = ("x1", "y1", "x2", "y2")
+
+_X = variable("x", REAL)
+_SIGMOID = Body().function("sigmoid", "", 1 / (1 + maths("exp", -_X)))
+_SQUARE = Body().function("square", "", _X * _X)
+
+
+def sigmoid(x: Expr) -> Expr:
+    return _SIGMOID(x=x)
+
+
+def square(x: Expr) -> Expr:
+    return _SQUARE(x=x)
+
+
+def applied(function: Function, t: Expr) -> Expr:
+    match function:
+        case Function.IDENTITY:
+            return t
+        case Function.SIGMOID:
+            return sigmoid(t)
+        case Function.TANH | Function.EXP:
+            return maths(function.value, t)
+        case Function.SQUARED_SIGMOID:
+            return square(2 * sigmoid(t))
+        case Function.SQUARED:
+            return square(2 * t)
+        case Function.ODDS:
+            return t / (1 - t)
+
+
+def input_sides(reading: Reading) -> list[Expr]:
+    """Return the input's width and height. One whose size does not matter is 1 by 1."""
+    if not reading.input_size:
+        return [expr(1)] * 2
+    height, width = reading.input_size
+    return [constant("INPUT_WIDTH", width, is_public=True), constant("INPUT_HEIGHT", height, is_public=True)]
+
+
+def photo_sides() -> list[Expr]:
+    return [PLACEMENT.member(f"photo_{side}", INT) for side in SIDES]
+
+
+def gains() -> list[Expr]:
+    return [PLACEMENT.member(f"gain_{axis}") for axis in AXES]
+
+
+def corners_of(box: Expr) -> list[Expr]:
+    return [box.member(name) for name in CORNERS]

@@ -1,0 +1,58 @@
+"""The search for the rows that pass, for languages that loop. It reads a tensor in the order in which that lies."""
+
+from collections.abc import Sequence
+
+from detectpp.codegen.expressions import BOOL, INT, apply, variable
+from detectpp.codegen.formulas.common import BOX, SCORE_THRESHOLD
+from detectpp.codegen.formulas.fields import Fields
+from detectpp.codegen.formulas.scores import Scores
+from detectpp.codegen.functions import Body, Function
+
+CELLS = variable("cells", INT)
+
+
+def find_boxes(fields: Fields, scores: Scores, read_box: Function, steps: Sequence[Function]) -> Function:
+    """Return the function that adds one level's boxes to `found`. A list's length is in the variable `cells`."""
+    body, consider = Body(), consider_row(scores, read_box, steps)
+    cells = CELLS if fields.cells.op == "call" else fields.cells
+    least = scores.least and body.let("least", scores.least)
+    tested = scores.tested_role and fields.strided(scores.tested_role)
+    values = tested and body.let("values", tested.values)
+    with body.loop("prior", fields.priors if not fields.prior.is_number() else 1) as prior:
+        if not (tested and values and least and tested.cell_step.is_number(1)) or scores.is_relative:
+            with body.loop("cell", cells), body.when(scores.may_pass):
+                each_class(body, scores, consider)
+        elif scores.tests_classes:
+            with body.loop("class_id", scores.end, scores.first) as class_id:
+                own = fields.strided("scores", class_id) or tested
+                first = body.let("first", own.first + prior * own.prior_step)
+                with body.each(fields.cell, apply("next_above", INT, values, first, cells, least)):  # noqa: SIM117
+                    with body.when(scores.best_class and scores.best_class.equals(class_id)):
+                        body.do(consider())
+        else:
+            first = body.let("first", tested.first + prior * tested.prior_step)
+            with body.each(fields.cell, apply("next_above", INT, values, first, cells, least)):
+                each_class(body, scores, consider)
+    return body.function("find_boxes", "Add the boxes that pass the threshold to `found`.")
+
+
+def each_class(body: Body, scores: Scores, consider: Function) -> None:
+    if scores.best_class:
+        body.do(consider(class_id=body.let("class_id", scores.best_class)))
+    else:
+        with body.loop("class_id", scores.end, scores.first), body.when(scores.class_may_pass):
+            body.do(consider())
+
+
+def consider_row(scores: Scores, read_box: Function, steps: Sequence[Function]) -> Function:
+    body = Body()
+    score = body.let("score", scores.score)
+    body.stop_unless(score > SCORE_THRESHOLD)
+    body.let("box", read_box())
+    for step in steps:
+        if step.type == BOOL:
+            body.stop_unless(step())
+        else:
+            body.do(step())
+    body.do(apply("keep", "void", variable("found", "found"), BOX))
+    return body.function("consider", "Add a row's box to `found`, if it passes for this class.")

@@ -1,0 +1,8 @@
+"""A printer for each language, which spells expressions, functions and constants."""
+
+from detectpp.codegen.languages.c import C
+from detectpp.codegen.languages.javascript import JavaScript
+from detectpp.codegen.languages.printer import Printer
+from detectpp.codegen.languages.python import Python
+
+PRINTERS: dict[str, type[Printer]] = {"c": C, "js": JavaScript, "python": Python}

@@ -1,0 +1,142 @@
+"""A `Program`: all the formulas and facts that the templates need for one reading."""
+
+from collections.abc import Sequence
+from math import prod
+
+import numpy as np
+
+from detectpp.codegen.expressions import INT, Expr, all_of, constant, variable
+from detectpp.codegen.formulas import boxes, filters, placement, scan
+from detectpp.codegen.formulas.common import input_sides
+from detectpp.codegen.formulas.fields import Output, Strided
+from detectpp.codegen.formulas.lists import fields_of
+from detectpp.codegen.formulas.masks import mask_of
+from detectpp.codegen.formulas.overlap import nms_of
+from detectpp.codegen.formulas.scores import Scores
+from detectpp.codegen.functions import Body
+from detectpp.decoding import results
+from detectpp.decoding.frame import Frame
+from detectpp.decoding.reading import Reading
+from detectpp.devices.decode_plan import Activation, Extra
+from detectpp.errors import InputError
+
+
+class Program:
+    """Most members are calls, whose arguments are variables that the template has under the same names."""
+
+    def __init__(self, reading: Reading, outputs: Sequence[Output]) -> None:
+        if not reading.input_size and not reading.needs_no_size:
+            raise InputError(results.unknown_size(reading) + ("" if reading.resize else " and `resize`"))
+        self.reading, self.outputs = reading, outputs
+        self.fields = fields = fields_of(reading, outputs)
+        self.scores = scores = Scores(fields)
+        self.mask = mask_of(fields)
+        self.input_sides = input_sides(reading) if reading.input_size else []
+
+        can_place, self.photo_demand = placement.photo_check(reading, self.mask and self.mask.only_photo)
+        self.can_place, self.place = can_place(), placement.place(reading)()
+        self.outputs_fit = self._outputs_fit()
+        read_box, steps = boxes.read_box(fields, scores), list(filters.steps(fields))
+        self.read_box, self.steps = read_box(), [step() for step in steps]
+        self.find_boxes = scan.find_boxes(fields, scores, read_box, steps)()
+        self.top_k, self.top_k_group = filters.top_k(fields)
+        self.nms = nms_of(reading, read_box)
+        self.move_to_photo = placement.move_to_photo(reading)()
+
+        extras = reading.plan.extras
+        has_keypoints = extras.kind == Extra.KEYPOINTS
+        self.keypoints = (
+            constant("KEYPOINTS", extras.fields // extras.point_size, is_public=True) if has_keypoints else None
+        )
+        self.has_visibility = has_keypoints and extras.point_size == 3
+        self.is_oriented = extras.kind == Extra.ANGLE
+
+    def _outputs_fit(self) -> Expr | None:
+        body, checks = Body(), self.fields.size_checks()
+        if not checks:
+            return None
+        fits = (
+            list(checks.values()) if len(checks) == 1 else [body.let(f"fits_{at}", each) for at, each in checks.items()]
+        )
+        doc = "Return whether the buffers have the lengths of this model's outputs."
+        return body.function("outputs_fit", doc, all_of(*fits), is_scalar=True)()
+
+    @property
+    def settings(self) -> dict[str, float]:
+        """What the caller can change, with the defaults."""
+        selection = self.reading.spec.selection
+        settings = {"score_threshold": selection.score_threshold}
+        if self.reading.nms not in ("none", "gaussian"):
+            settings["iou_threshold"] = selection.iou_threshold
+        if selection.max_detections is not None:
+            settings["max_detections"] = selection.max_detections
+        return settings
+
+    @property
+    def has_levels(self) -> bool:
+        return not self.fields.level.is_number()
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether the number of a level's cells is known only at run time. It is then the variable `cells`."""
+        return self.fields.cells.op == "call"
+
+    @property
+    def cells(self) -> Expr:
+        return variable("cells", INT) if self.counts_rows else self.fields.cells
+
+    @property
+    def tested(self) -> Strided | None:
+        """Where the fields of the quick test lie, unless no steps can describe that."""
+        role, scores = self.scores.tested_role, self.scores
+        return self.fields.strided(role, scores.first if scores.tests_classes else 0) if role else None
+
+    @property
+    def background(self) -> Strided | None:
+        return self.fields.strided("scores", self.scores.rule.background) if self.scores.is_relative else None
+
+    @property
+    def zeros_have_scores(self) -> bool:
+        """Whether a buffer that was never filled would give boxes."""
+        zero_point = self.fields.quant_of(self.fields.heads[0].views.scores.tensor).zero_point
+        return self.scores.rule.activation != Activation.NONE or zero_point < 0
+
+    @property
+    def has_one_class_id(self) -> bool:
+        """Whether all rows of a level have the same class."""
+        is_read = self.fields.has("class_ids") or (self.fields.class_id and self.fields.class_id.op == "call")
+        return not is_read and self.scores.count == 1
+
+    @property
+    def numbers_in_a_row(self) -> int:
+        """How many numbers a self-test has for an object."""
+        return 6 + 5 * self.is_oriented + 2 * (self.keypoints.value.value if self.keypoints else 0) + bool(self.mask)
+
+    @property
+    def row_text(self) -> str:
+        more = {"oriented box": self.is_oriented, "keypoints' x and y": self.keypoints, "mask's area": self.mask}
+        return ", ".join(["its class, score, corners", *(name for name, is_there in more.items() if is_there)])
+
+    @property
+    def files_text(self) -> str:
+        return "the output's file" if len(self.outputs) == 1 else f"a file for each of the {len(self.outputs)} outputs"
+
+    def itemsize(self, dtype: str) -> int:
+        return np.dtype(dtype).itemsize
+
+    @property
+    def batch(self) -> int:
+        return self.reading.binding.batch
+
+    def image_length(self, output: Output) -> int:
+        """Return how many values of an output belong to one image."""
+        return prod(output.shape) // self.batch
+
+
+def outputs_of(frame: Frame, reading: Reading) -> list[Output]:
+    """Return a frame's tensors as the runtime gave them. An export's file may have given flat ones their axes."""
+    bound = reading.binding.frame
+    are_flat = all(len(shape) == 1 for shape in frame.shapes)
+    is_reshaped = are_flat and [each.size for each in bound.tensors] == [each.size for each in frame.tensors]
+    names = frame.names or [""] * len(frame.tensors)
+    return list(map(Output, names, (bound if is_reshaped else frame).shapes, frame.type_names))
