@@ -26,22 +26,22 @@ _DLPACK_CUDA = (2, 13)  # kinds of memory: a card's own, and managed
 
 
 def on_device(array: object) -> bool:
-    return _is_device_type(type(array))  # type: ignore[arg-type]
+    return is_device_type(type(array))  # type: ignore[arg-type]
 
 
 @cache
-def _is_device_type(kind: type) -> bool:
+def is_device_type(kind: type) -> bool:
     module = sys.modules.get("pyopencl.array")  # nobody holds such an array without importing it
-    return (module is not None and issubclass(kind, module.Array)) or _is_cuda_type(kind)
+    return (module is not None and issubclass(kind, module.Array)) or is_cuda_type(kind)
 
 
 def on_cuda(array: object) -> bool:
     """Whether it is a `CudaArray`, which is what `adopted` makes of any library's array in CUDA memory."""
-    return _is_cuda_type(type(array))  # type: ignore[arg-type]
+    return is_cuda_type(type(array))  # type: ignore[arg-type]
 
 
 @cache
-def _is_cuda_type(kind: type) -> bool:
+def is_cuda_type(kind: type) -> bool:
     return kind.__module__ == "detectpp.devices.cuda.array"
 
 
@@ -158,6 +158,8 @@ def integers(name: str, value: Tensor) -> Tensor:
 def rows_of(name: str, value: Tensor, columns: int) -> Tensor:
     """A table of coordinates, as float32. An empty list is one without rows."""
     table = reals(name, value)
+    if table.shape[1:] == (columns,):
+        return table
     table = table.reshape(0, columns) if table.shape == (0,) else table
     check_axes(name, table.shape, "rows", columns)
     return table

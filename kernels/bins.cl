@@ -18,7 +18,7 @@ INLINE Pack bin_mean(Maps maps, int2 rows, int2 columns) {
 // NaN never wins.
 INLINE Pack bin_max(Maps maps, int2 rows, int2 columns) {
     Pack top = rows.x < rows.y && columns.x < columns.y ? -INFINITY : 0.0f;
-    if (LANES == 1 && !TILED) {  // along the rows, as the maps lie in memory
+    if (LANES == 1) {  // along the rows, as the maps lie in memory
         for (int row = rows.x; row < rows.y; row++)
 #pragma unroll 2
             for (int column = columns.x; column < columns.y; column++) {
@@ -127,6 +127,8 @@ INLINE int2 bin_edges(int rule, float start, float end, float scale, int bin, in
     }
     const long closed = rule == FAST_RCNN;  // whether an ROI includes its last cell
     const long a = round(start * scale), length = max((long)round(end * scale) - a + closed, 1L);
-    const long2 edges = a + (long2)(bin * length / bins, ((bin + 1) * length + bins - 1) / bins);
+    const long2 sums = (long2)(bin * length, (bin + 1) * length + bins - 1);
+    // A GPU divides 64 bits far more slowly.
+    const long2 edges = a + (sums.y >> 32 ? sums / bins : convert_long2(convert_uint2(sums) / (uint)bins));
     return convert_int2(clamp(edges, (long2)0, (long2)(size - 1 + closed)));
 }

@@ -1,5 +1,5 @@
 // Reading a cell of PACK maps at once, so that they share each loop and its arithmetic.
-// If TILED, a group first lays the maps side by side in local memory, where such a cell is one read.
+// If TILED, a CPU's group first lays the maps side by side in local memory, where such a cell is one read.
 // TILED may also be STRIPS, for a maximum on a CPU. The tile then holds the maxima down one row of an ROI's bins.
 
 #define STRIPS 2

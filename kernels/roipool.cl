@@ -1,7 +1,7 @@
 // Pooling over regions of interest, built for one MODE.
 // x: [images, channels, height, width]. rois: [num_rois, 5], rows of (image, x1, y1, x2, y2).
 // y: [num_rois, depth, out_height, out_width].
-// The host guarantees that an image is in the batch or -1, and that |coordinate * scale| <= 2^24.
+// An image must be in the batch or -1, and |coordinate * scale| <= 2^24. The host sees to that, or else `roi_check`.
 
 #include "bins.cl"
 
@@ -21,7 +21,70 @@ typedef int2 Line;
 #define POOL_BIN bin_mean
 #endif
 
-// A group lists one image's ROIs, with padding as the first image's, and lays out each row and column of their bins.
+// One group says whether any ROI breaks those rules. strays: [1].
+kernel void roi_check(global const float *rois, global int *strays, int num_rois, int batch, float scale) {
+    local ulong shared[GROUP];
+    bool are_sound = true;
+    FOR_EACH(roi, 0, num_rois) {
+        const float image = rois[roi * 5];
+        are_sound &= image >= -1 && image < batch && image == floor(image);
+        are_sound &= all(fabs(vload4(0, rois + roi * 5 + 1) * scale) <= 16777216.0f);
+    }
+    const bool have_stray = !group_min(are_sound, shared);
+    if (ITEM == 0) *strays = have_stray;
+}
+
+// One row or column of an ROI's bins. Those of padding are empty.
+INLINE Line line_of(global const float *roi, int is_row, int bin, int bins, int size, float scale, int rule,
+                    int aligned, int sampling_ratio) {
+    const float from = roi[1 + is_row], to = roi[3 + is_row];
+    const Line empty = {0, 0};
+    if (roi[0] < 0) return empty;
+#if MODE == ROI_ALIGN
+    return samples_of(from * scale, to * scale, bin, bins, size, aligned, sampling_ratio);
+#else
+    return bin_edges(rule, from, to, scale, bin, bins, size);
+#endif
+}
+
+INLINE Pack bilinear_bin(Maps maps, global const float *roi, float scale, int2 bin, int2 bins, int2 parts, int depth) {
+    return roi[0] < 0 ? 0.0f : sub_box_mean(maps, vload4(0, roi + 1) * scale, bin, bins, parts, depth);
+}
+
+// Stores the depths that exist, `step` apart.
+INLINE void store_depths(Pack v, global float *out, int step, int count) {
+    float depths[PACK];
+    write_pack(v, depths);
+#pragma unroll
+    for (int d = 0; d < PACK; d++)
+        if (d < count) out[d * step] = depths[d];
+}
+
+#if LANES == 1
+// On a GPU, a work-item takes PACK depths of one bin of one ROI. strays: what `roi_check` found, or null.
+kernel void roi_bins(global const input_t *restrict x, global const float *restrict rois, global const int *strays,
+                     global float *restrict y, int num_rois, int depth, int height, int width, int out_height,
+                     int out_width, float scale, int rule, int aligned, int sampling_ratio, int bins_y, int bins_x) {
+    const uint bins = out_height * out_width, blocks = ceil_div(depth, PACK), at = get_global_id(0);
+    const uint bin = at % bins, first = at / bins % blocks * PACK, number = at / bins / blocks;
+    if (number >= num_rois || (strays && *strays)) return;
+    global const float *roi = rois + number * 5;
+    const int i = bin / out_width, j = bin % out_width, image = MAX(roi[0], 0.0f), cells = height * width;
+    const int tasks = MODE == PSROI_AVERAGE ? bins : 1, task = MODE == PSROI_AVERAGE ? bin : 0;
+    x += ((image * bins_y * bins_x * depth + first) * tasks + task) * cells;
+    const Maps maps = {x, 0, tasks * cells, MIN(PACK, depth - (int)first), height, width};
+#if MODE == PSROI_BILINEAR
+    const int2 size = (int2)(out_width, out_height);
+    const Pack v = bilinear_bin(maps, roi, scale, (int2)(j, i), size, (int2)(bins_x, bins_y), depth);
+#else
+    const Line down = line_of(roi, 1, i, out_height, height, scale, rule, aligned, sampling_ratio);
+    const Pack v = POOL_BIN(maps, down, line_of(roi, 0, j, out_width, width, scale, rule, aligned, sampling_ratio));
+#endif
+    store_depths(v, y + (number * depth + first) * bins + bin, bins, maps.count);
+}
+#else
+// On a CPU, a group first lists one image's ROIs, with padding as the first image's,
+// and lays out each row and column of their bins.
 // order: [num_rois]. parts: [images], each one's span of `order`. lines: [out_height + out_width, num_rois], likewise.
 kernel void roi_list(global const float *rois, global int *order, global int2 *parts, global Line *lines, int num_rois,
                      int height, int width, int out_height, int out_width, float scale, int rule, int aligned,
@@ -42,14 +105,7 @@ kernel void roi_list(global const float *rois, global int *order, global int2 *p
         global const float *roi = rois + order[earlier + i] * 5;
         const int is_row = line < out_height, bin = is_row ? line : line - out_height;
         const int bins = is_row ? out_height : out_width, size = is_row ? height : width;
-        const float from = roi[1 + is_row], to = roi[3 + is_row];
-        Line found = {0, 0};
-#if MODE == ROI_ALIGN
-        if (roi[0] >= 0) found = samples_of(from * scale, to * scale, bin, bins, size, aligned, sampling_ratio);
-#else
-        if (roi[0] >= 0) found = bin_edges(rule, from, to, scale, bin, bins, size);
-#endif
-        lines[line * num_rois + earlier + i] = found;
+        lines[line * num_rois + earlier + i] = line_of(roi, is_row, bin, bins, size, scale, rule, aligned, sampling_ratio);
     }
 }
 
@@ -73,9 +129,8 @@ kernel void roi_pool(global const input_t *x, global const float *rois, global c
         const int listed = begin + line / rows, roi = order[listed];
         const int i = task / out_width + line % rows, j = task % out_width + column;
 #if MODE == PSROI_BILINEAR
-        const float4 box = vload4(0, rois + roi * 5 + 1) * scale;
-        const int2 bin = (int2)(j, i), size = (int2)(out_width, out_height), sub_boxes = (int2)(bins_x, bins_y);
-        const Pack v = rois[roi * 5] < 0 ? 0.0f : sub_box_mean(maps, box, bin, size, sub_boxes, depth);
+        const int2 size = (int2)(out_width, out_height);
+        const Pack v = bilinear_bin(maps, rois + roi * 5, scale, (int2)(j, i), size, (int2)(bins_x, bins_y), depth);
 #elif TILED == STRIPS
         const Line down = lines[i * num_rois + listed], across = lines[(out_height + j) * num_rois + listed];
         const int left = lines[out_height * num_rois + listed].x, tall = down.y - down.x;
@@ -85,16 +140,12 @@ kernel void roi_pool(global const input_t *x, global const float *rois, global c
 #else
         const Pack v = POOL_BIN(maps, lines[i * num_rois + listed], lines[(out_height + j) * num_rois + listed]);
 #endif
-        float depths[PACK];
-        write_pack(v, depths);
-        global float *out = y + (roi * depth + first) * bins + i * out_width + j;
-#pragma unroll
-        for (int d = 0; d < PACK; d++)
-            if (d < maps.count) out[d * bins] = depths[d];
+        store_depths(v, y + (roi * depth + first) * bins + i * out_width + j, bins, maps.count);
     }
 }
+#endif
 
-// A work-item averages the bins that roi_pool left in y for one depth of one ROI. votes: [num_rois, depth].
+// A work-item averages the bins that were left in y for one depth of one ROI. votes: [num_rois, depth].
 kernel void roi_vote(global const float *y, global float *votes, int num_rois, int depth, int out_height,
                      int out_width) {
     const int at = get_global_id(0), bins = out_height * out_width;

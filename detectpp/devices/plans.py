@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
 
+from detectpp.errors import InputError
+
 Sizes: TypeAlias = tuple[tuple[float, float], ...]
 """`(width, height)` pairs."""
 
@@ -85,6 +87,10 @@ class BinRule(IntEnum):
     FAST_RCNN = 2
 
 
+class StrayRoiError(InputError):
+    """A device has found an ROI that it must not read."""
+
+
 @dataclass(eq=False, repr=False)
 class RoiPool:
     batch: int
@@ -96,6 +102,7 @@ class RoiPool:
     out_width: int
     scale: float
     vote: bool  # whether the result is the mean of each ROI's bins, and not the bins
+    must_check_rois: bool  # they are on the device, and fetching them would take longer than the work
 
     @property
     def num_bins(self) -> int:

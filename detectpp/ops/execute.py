@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from detectpp import checks, devices
-from detectpp.arrays import Array, Shape, Tensor, adopted, check_size, on_cuda, on_device
+from detectpp.arrays import Array, Shape, Tensor, adopted, check_size, is_cuda_type, is_device_type, on_cuda, on_device
 from detectpp.devices.plans import Plan
 from detectpp.devices.selection import CANDIDATE, NO_LIMIT, Source, Suppression, Survivors
 from detectpp.errors import InputError
@@ -51,19 +51,31 @@ def execute(
     """Run a plan that has one output of `shape` for each of `dtypes`."""
     check_size("the result", shape, MAX_RESULT // len(dtypes))
     inputs, beside = _located(inputs)
-    target = None if out is None else _checked_out(out, shape, len(dtypes))
-    chosen = devices.select(device, [*inputs, target])
-    if target is not None and _can_fill(target, inputs):
-        outputs = [target]
-    else:
-        outputs = [_empty(shape, dtype, beside if target is None else target) for dtype in dtypes]
+    if out is not None:
+        return [_execute_into(plan, inputs, shape, device, out, dtypes)]
+    chosen, make = devices.select(device, inputs), _maker(type(beside))
+    outputs = [make(beside, shape, dtype) for dtype in dtypes]
     if 0 not in shape:
         chosen.run(plan, inputs, outputs)
-    if target is None:
-        return outputs if beside is None else list(map(_handed_back, outputs))
-    if outputs[0] is not target:
-        target[...] = outputs[0]
-    return [out]
+    return list(map(_handed_back, outputs)) if on_cuda(beside) else outputs
+
+
+def _execute_into(
+    plan: Plan,
+    inputs: Sequence[Tensor],
+    shape: Shape,
+    device: devices.DeviceChoice,
+    out: Tensor,
+    dtypes: Sequence[DTypeLike],
+) -> Tensor:
+    target = _checked_out(out, shape, len(dtypes))
+    chosen = devices.select(device, [*inputs, target])
+    result = target if _can_fill(target, inputs) else _maker(type(target))(target, shape, dtypes[0])
+    if 0 not in shape:
+        chosen.run(plan, inputs, [result])
+    if result is not target:
+        target[...] = result
+    return out
 
 
 def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: devices.DeviceChoice) -> Survivors:
@@ -101,7 +113,7 @@ def place(inputs: Sequence[Tensor], result: Array, out: Tensor | None = None) ->
     if out is not None:
         target = _checked_out(out, result.shape, 1)
     elif (beside := _located(inputs)[1]) is not None:
-        target = _empty(result.shape, result.dtype, beside)
+        target = _maker(type(beside))(beside, result.shape, result.dtype)
     else:
         return result.copy()
     if result.size:
@@ -111,7 +123,7 @@ def place(inputs: Sequence[Tensor], result: Array, out: Tensor | None = None) ->
 
 def _fill(target: Tensor, values: Array) -> None:
     if on_device(target) and not on_cuda(target):
-        target.set(values)  # which is several times faster than pyopencl's assignment
+        _module("opencl.results").fill(target, values)
     else:
         target[...] = values
 
@@ -120,15 +132,20 @@ def _located(inputs: Sequence[Tensor]) -> tuple[Sequence[Tensor], Tensor | None]
     """The inputs as devices know them, and the first that is on a device."""
     for array in inputs:
         if type(array) is not np.ndarray and array is not None:
+            if len(inputs) == 1 and on_device(array):
+                return inputs, array
             inputs = [None if each is None else adopted("an array", each) for each in inputs]
             return inputs, next(filter(on_device, inputs), None)
     return inputs, None
 
 
-def _empty(shape: Shape, dtype: DTypeLike, beside: Tensor | None) -> Tensor:
-    if beside is None or not on_device(beside):
-        return host_memory.empty(shape, dtype)
-    return _module("cuda.cards" if on_cuda(beside) else "opencl.results").empty_like(beside, shape, dtype)
+@cache
+def _maker(kind: type) -> Callable[[Tensor, Shape, DTypeLike], Tensor]:
+    """Return the function that makes room for a result beside an array of this kind."""
+    if not is_device_type(kind):
+        return lambda _, shape, dtype: host_memory.empty(shape, dtype)
+    make: Callable[..., Tensor] = _module("cuda.cards" if is_cuda_type(kind) else "opencl.results").empty_like
+    return make
 
 
 def _handed_back(result: Tensor) -> Tensor:

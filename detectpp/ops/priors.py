@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectpp import arrays, checks
-from detectpp.arrays import Tensor
+from detectpp.arrays import Shape, Tensor
 from detectpp.checks import Number, Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import PriorBox, PriorGrid, Sizes
@@ -209,7 +209,21 @@ def priorgrid(
     """
     is_half = getattr(anchors, "dtype", None) == np.float16
     anchors = (arrays.activations if is_half else arrays.reals)("the anchor array", anchors)
-    arrays.check_axes("the anchor array", anchors.shape, "anchors", 4)
+    plan, shape = _grid_plan(anchors.shape, feature_size, input_size, grid_size, stride, offset, flatten)
+    return execute(plan, [anchors], shape, device, out)[0]
+
+
+@remembered
+def _grid_plan(
+    anchors: Shape,
+    feature_size: Pair,
+    input_size: Pair | None,
+    grid_size: Pair,
+    stride: Pair,
+    offset: Number,
+    flatten: bool,
+) -> tuple[PriorGrid, Shape]:
+    arrays.check_axes("the anchor array", anchors, "anchors", 4)
     feature, grid = (
         checks.size("feature_size", feature_size),
         checks.pair("grid_size", grid_size, checks.index),
@@ -221,7 +235,6 @@ def priorgrid(
             raise InputError("the stride is not known; give `stride` or `input_size`")
         input_height, input_width = checks.size("input_size", input_size)
         stride_y, stride_x = stride_y or input_height / height, stride_x or input_width / width
-    count = anchors.shape[0]
+    count = anchors[0]
     plan = PriorGrid(height, width, count, stride_y, stride_x, checks.number("offset", offset))
-    shape = (height * width * count, 4) if flatten else (height, width, count, 4)
-    return execute(plan, [anchors], shape, device, out)[0]
+    return plan, (height * width * count, 4) if flatten else (height, width, count, 4)

@@ -32,7 +32,7 @@ def region(
     `len(mask)` if there is a mask and no softmax. The result is always `(N, A·E, H, W)`.
     """
     x = arrays.activations("the tensor", x)
-    plan = _plan(x.shape, classes, len(_anchors_used(num, mask, softmax)), coords, softmax, layout)
+    plan = _plan(x.shape, classes, num, mask, coords, softmax, layout)
     shape = (plan.batch, plan.num_anchors * plan.entries, plan.height, plan.width)
     return execute(plan, [x], shape, device, out)[0]
 
@@ -66,7 +66,7 @@ def yolo_decode(
     if len(sizes) != num:
         raise InputError(f"`anchors` has {len(sizes)} pairs, but `num` is {num}; give one pair for each")
     checks.mask_within(used, num)
-    layer = _plan(x.shape, classes, len(used), coords, softmax, layout)
+    layer = _plan(x.shape, classes, num, mask, coords, softmax, layout)
     in_cells = checks.choice("anchor_units", anchor_units, ANCHOR_UNITS) == "cells"
     height, width = (layer.height, layer.width) if in_cells else checks.size("input_size", input_size)
     fractions = tuple((sizes[anchor][0] / width, sizes[anchor][1] / height) for anchor in used)
@@ -82,7 +82,8 @@ def _anchors_used(num: int, mask: Numbers, softmax: bool) -> Sequence[int]:
 
 
 @remembered
-def _plan(shape: Shape, classes: int, anchors: int, coords: int, softmax: bool, layout: str) -> Region:
+def _plan(shape: Shape, classes: int, num: int, mask: Numbers, coords: int, softmax: bool, layout: str) -> Region:
+    anchors = len(_anchors_used(num, mask, softmax))
     coords = checks.whole("coords", coords, least=2)
     entries = coords + 1 + checks.whole("classes", classes)
     arrays.check_axes("the tensor", shape, "batch", "channels", "height", "width")

@@ -5,17 +5,17 @@ gives zeros. The result is `(R, depth, *output_size)`. With `vote` it is `(R, de
 empty ones included, which is how R-FCN turns bins into class scores.
 """
 
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from detectpp import arrays, checks
-from detectpp.arrays import Array, Tensor
+from detectpp.arrays import Array, Shape, Tensor
 from detectpp.checks import Number, Pair
 from detectpp.devices import DeviceChoice
-from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
+from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool, StrayRoiError
 from detectpp.errors import InputError
-from detectpp.ops.execute import MAX_RESULT, check_work, execute
+from detectpp.ops.execute import MAX_RESULT, check_work, execute, remembered
 
 MAX_SAMPLING_RATIO = 256
 
@@ -36,10 +36,7 @@ def psroi_average(
 
     The `rfcn` and `torchvision` conventions place the bins differently. `output_dim` follows from `x`.
     """
-    x, rois, shared = _prepare(x, rois, output_size, spatial_scale, vote)
-    rule = BinRule[checks.choice("convention", convention, ("rfcn", "torchvision")).upper()]
-    shared["depth"] = _depth(x, "output_size", checks.size("output_size", output_size), output_dim)
-    return _run(PsRoiAverage(**shared, rule=rule), x, rois, device, out)
+    return _run(_average_plan, x, rois, (output_size, spatial_scale, vote), (convention, output_dim), device, out)
 
 
 def psroi_bilinear(
@@ -58,10 +55,7 @@ def psroi_bilinear(
 
     Scaled ROIs are fractions of the map. Sub-box `(v, u)` reads channel `(v·BX + u)·D + d`.
     """
-    x, rois, shared = _prepare(x, rois, output_size, spatial_scale, vote)
-    bins = checks.size("spatial_bins", spatial_bins)
-    shared["depth"] = _depth(x, "spatial_bins", bins, output_dim)
-    return _run(PsRoiBilinear(**shared, bins_y=bins[0], bins_x=bins[1]), x, rois, device, out)
+    return _run(_bilinear_plan, x, rois, (output_size, spatial_scale, vote), (spatial_bins, output_dim), device, out)
 
 
 def roi_max(
@@ -75,8 +69,7 @@ def roi_max(
     out: Tensor | None = None,
 ) -> Tensor:
     """Fast R-CNN's ROI pooling: the largest cell of each bin that is not NaN, or 0 for an empty bin."""
-    x, rois, shared = _prepare(x, rois, output_size, spatial_scale, vote)
-    return _run(RoiMax(**shared), x, rois, device, out)
+    return _run(_max_plan, x, rois, (output_size, spatial_scale, vote), (), device, out)
 
 
 def roi_align(
@@ -95,25 +88,75 @@ def roi_align(
 
     `aligned` moves the ROIs back by half a cell.
     """
-    x, rois, shared = _prepare(x, rois, output_size, spatial_scale, vote)
+    return _run(_align_plan, x, rois, (output_size, spatial_scale, vote), (aligned, sampling_ratio), device, out)
+
+
+def _average_plan(shared: RoiPool, convention: str, output_dim: int | None) -> RoiPool:
+    rule = BinRule[checks.choice("convention", convention, ("rfcn", "torchvision")).upper()]
+    depth = _depth(shared.depth, "output_size", (shared.out_height, shared.out_width), output_dim)
+    return PsRoiAverage(**vars(shared) | {"depth": depth}, rule=rule)
+
+
+def _bilinear_plan(shared: RoiPool, spatial_bins: Pair, output_dim: int | None) -> RoiPool:
+    bins = checks.size("spatial_bins", spatial_bins)
+    depth = _depth(shared.depth, "spatial_bins", bins, output_dim)
+    return PsRoiBilinear(**vars(shared) | {"depth": depth}, bins_y=bins[0], bins_x=bins[1])
+
+
+def _max_plan(shared: RoiPool) -> RoiPool:
+    return RoiMax(**vars(shared))
+
+
+def _align_plan(shared: RoiPool, aligned: bool, sampling_ratio: int) -> RoiPool:
     samples = checks.whole("sampling_ratio", sampling_ratio, 0, MAX_SAMPLING_RATIO)
-    plan = RoiAlign(**shared, aligned=bool(aligned), sampling_ratio=samples)
-    check_work(plan.num_bins * 4 * samples**2, "`sampling_ratio`")
-    return _run(plan, x, rois, device, out)
+    check_work(shared.num_bins * 4 * samples**2, "`sampling_ratio`")
+    return RoiAlign(**vars(shared), aligned=bool(aligned), sampling_ratio=samples)
 
 
-def _prepare(
-    x: Tensor, rois: Tensor, output_size: Pair, spatial_scale: Number, vote: bool
-) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """The checked arrays, and the fields that every plan has."""
+def _run(
+    planner: Callable[..., RoiPool],
+    x: Tensor,
+    rois: Tensor,
+    shared: tuple[Pair, Number, bool],
+    own: tuple[object, ...],
+    device: DeviceChoice,
+    out: Tensor | None,
+) -> Tensor:
+    """Run an operator, given the parameters that all have, and its own."""
     x, rois = arrays.activations("the tensor", x), arrays.rows_of("the ROI array", rois, 5)
-    arrays.check_axes("the tensor", x.shape, "batch", "channels", "height", "width")
-    scale = checks.positive("spatial_scale", spatial_scale)
-    _check_rois(arrays.to_host(rois), x.shape[0], scale)
-    batch, depth, height, width = x.shape
-    out_height, out_width = checks.size("output_size", output_size)
-    plan = RoiPool(max(batch, 1), rois.shape[0], depth, height, width, out_height, out_width, scale, bool(vote))
-    return x, rois, vars(plan)
+    batch = x.shape[0] if x.shape else 0
+    plan, shape = _plan(planner, x.shape, rois.shape[0], bool(batch and arrays.on_device(rois)), *shared, *own)
+    if not plan.must_check_rois:
+        _check_rois(arrays.to_host(rois), batch, plan.scale)
+    if not batch:  # every ROI is padding, but a device needs a buffer to ignore
+        x = np.zeros((1, *x.shape[1:]), np.float32)
+    try:
+        return execute(plan, [x, rois], shape, device, out)[0]
+    except StrayRoiError:
+        _check_rois(arrays.to_host(rois), batch, plan.scale)  # which says what is wrong with it
+        raise
+
+
+@remembered
+def _plan(
+    planner: Callable[..., RoiPool],
+    x_shape: Shape,
+    num_rois: int,
+    must_check_rois: bool,
+    output_size: Pair,
+    spatial_scale: Number,
+    vote: bool,
+    *own: object,
+) -> tuple[RoiPool, Shape]:
+    arrays.check_axes("the tensor", x_shape, "batch", "channels", "height", "width")
+    scale, bins = checks.positive("spatial_scale", spatial_scale), checks.size("output_size", output_size)
+    batch, channels, height, width = x_shape
+    shared = RoiPool(max(batch, 1), num_rois, channels, height, width, *bins, scale, bool(vote), must_check_rois)
+    plan = planner(shared, *own)
+    shape = (num_rois, plan.depth, *bins)
+    if plan.vote:
+        arrays.check_size("the array of bins", shape, MAX_RESULT)
+    return plan, shape[:2] if plan.vote else shape
 
 
 def _check_rois(rois: Array, batch: int, scale: float) -> None:
@@ -135,8 +178,7 @@ def _check_rois(rois: Array, batch: int, scale: float) -> None:
         )
 
 
-def _depth(x: Tensor, name: str, bins: tuple[int, int], output_dim: int | None) -> int:
-    channels: int = x.shape[1]
+def _depth(channels: int, name: str, bins: tuple[int, int], output_dim: int | None) -> int:
     count = bins[0] * bins[1]
     if channels % count:
         raise InputError(f"the tensor has {channels} channels; expected a multiple of the {count} bins of `{name}`")
@@ -146,12 +188,3 @@ def _depth(x: Tensor, name: str, bins: tuple[int, int], output_dim: int | None) 
             f"{count * checks.whole('output_dim', output_dim)}; try `output_dim` {channels // count}"
         )
     return channels // count
-
-
-def _run(plan: RoiPool, x: Tensor, rois: Tensor, device: DeviceChoice, out: Tensor | None) -> Tensor:
-    if not x.shape[0]:  # every ROI is padding, but a device needs a buffer to ignore
-        x = np.zeros((1, *x.shape[1:]), np.float32)
-    shape = (plan.num_rois, plan.depth, plan.out_height, plan.out_width)
-    if plan.vote:
-        arrays.check_size("the array of bins", shape, MAX_RESULT)
-    return execute(plan, [x, rois], shape[:2] if plan.vote else shape, device, out)[0]

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from numpy import ndarray
+
 from detectpp.arrays import Tensor, on_device
 from detectpp.devices import plans, selection
 from detectpp.devices.decode_plan import DecodePlan
@@ -39,19 +41,21 @@ class OpenCL:
         self._last_found = self._last_kept = 0  # the next call will be much like the last
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        runtime, arrays = self.runtime, (*inputs, *outputs)
-        scratch_bytes = 4 * plan.num_bins if isinstance(plan, plans.RoiPool) and plan.vote else 0
-        if (
-            (self._is_too_large(arrays) or scratch_bytes > runtime.most_bytes)
-            and not any(map(on_device, arrays))
-            and splitting.run(self, plan, inputs, outputs)
-        ):
+        runtime = self.runtime
+        if type(inputs[0] if inputs else outputs[0]) is ndarray and self._run_in_halves(plan, inputs, outputs):
             return
         with runtime:
-            results = [runtime.output(array) for array in outputs]
+            results = list(map(runtime.output, outputs))
             _LAUNCHERS[type(plan)](runtime, plan, *map(runtime.input, inputs), *results)
             for buffer, array in zip(results, outputs, strict=True):
                 runtime.deliver(buffer, array)
+
+    def _run_in_halves(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
+        """Run work on host arrays that is too large for one allocation, and return True if it was such."""
+        arrays = (*inputs, *outputs)
+        scratch_bytes = 4 * plan.num_bins if isinstance(plan, plans.RoiPool) and plan.vote else 0
+        is_too_large = self._is_too_large(arrays) or scratch_bytes > self.runtime.most_bytes
+        return is_too_large and not any(map(on_device, arrays)) and splitting.run(self, plan, inputs, outputs)
 
     def detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]

@@ -211,7 +211,12 @@ def holder_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
     context = arrays[0].context
     if len(arrays) > 1 and any(array.context is not context and array.context != context for array in arrays):
         raise InputError("the device arrays belong to different OpenCL contexts; make them in one")
-    handle = context.devices[0] if arrays[0].queue is None else _device_of(arrays[0].queue)
+    return _holder(context, arrays[0].queue, choice)
+
+
+@lru_cache(maxsize=8)
+def _holder(context: cl.Context, queue: cl.CommandQueue | None, choice: str | int | Device) -> OpenCL:
+    handle = context.devices[0] if queue is None else queue.device
     if isinstance(choice, OpenCL) and choice.runtime.context == context:
         return choice
     if isinstance(choice, OpenCL) or not is_named_by(choice, handle):
@@ -228,11 +233,6 @@ def is_named_by(choice: str | int | Device, handle: cl.Device) -> bool:
         return isinstance(choice, OpenCL) and choice.runtime.device == handle
     wanted = str(choice).lower()
     return wanted == "auto" or (wanted != "numpy" and Listed(handle) in _matching(wanted))
-
-
-@lru_cache(maxsize=8)
-def _device_of(queue: cl.CommandQueue) -> cl.Device:
-    return queue.device
 
 
 @lru_cache(maxsize=8)

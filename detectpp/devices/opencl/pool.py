@@ -11,6 +11,12 @@ _MOST_SUMMED = 2**16
 _MOST_FOR_A_TEAM = 2048
 """On a GPU, a plane with more cells keeps a whole group busy."""
 
+_MACROS = {
+    (average, indices): f"-DAVERAGE={average:d} -DINDICES={indices:d}"
+    for average in (False, True)
+    for indices in (False, True)
+}
+
 
 class _Launch(NamedTuple):
     file: str
@@ -22,7 +28,7 @@ class _Launch(NamedTuple):
 
 def pool(runtime: Runtime, plan: Pool, x: Buffer, y: Buffer, indices: Buffer | None = None) -> None:
     file, name, arguments, groups, items = _choose(runtime, plan, indices is not None)
-    macros = f"-DAVERAGE={plan.average:d}" if file == "fastpool" else ""
+    macros = _MACROS[plan.average, indices is not None] if file == "fastpool" else ""
     arguments = {**arguments, "x": x, "y": y, "indices": indices}
     runtime.launch(file, name, arguments, groups=groups, items=items, macros=macros)
 
@@ -32,7 +38,8 @@ def _choose(runtime: Runtime, plan: Pool, has_indices: bool) -> _Launch:
     planes, span = plan.batch * -(-plan.channels // plan.pack) * plan.pack, runtime.tuning.span
     arguments = {**vars(plan), "planes": planes, "cells": plan.height * plan.width, "span": span}
     faster = _of_planes if plan.global_pool else _of_windows
-    if not has_indices and plan.pack == 1 and (launch := faster(runtime, plan, arguments)):
+    launch = faster(runtime, plan, arguments) if plan.pack == 1 else None
+    if launch and (not has_indices or launch.name == "pool_small"):
         return launch
     if plan.global_pool:
         return _Launch("pool", "pool_global_average" if plan.average else "pool_global_max", arguments, groups=planes)

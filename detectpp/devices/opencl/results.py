@@ -1,37 +1,39 @@
 """Room for results beside `pyopencl.array` inputs. A GPU's driver takes longer to allocate than a small kernel runs."""
 
-import math
 from functools import lru_cache
+from typing import Any
 
-import numpy as np
 import pyopencl as cl
 from numpy.typing import DTypeLike
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from detectpp.arrays import Shape, Tensor
+from detectpp.arrays import Array, Shape, Tensor
 
 _MOST_IDLE_BYTES = 2**30
 
 
 def empty_like(array: Tensor, shape: Shape, dtype: DTypeLike) -> Tensor:
-    """From the array's own allocator, or else from a pool."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    if array.allocator is not None or array.queue is None or not size:
+    """Return room from the array's own allocator, or else from a pool."""
+    if array.allocator is not None or array.queue is None or 0 in shape:
         return type(array)(array.queue or array.context, shape, dtype, allocator=array.allocator)
-    pool = _pool(array.queue)
-    memory = pool.allocate(size)
-    if pool.managed_bytes - pool.active_bytes > max(_MOST_IDLE_BYTES, 2 * size):
-        pool.free_held()
-    pattern = _pattern(array.__class__, array.queue, shape, np.dtype(dtype))
+    pool, members = _pattern(type(array), array.queue, shape, dtype)
     result = object.__new__(type(array))
-    vars(result).update(vars(pattern), base_data=memory, events=[])
+    result.__dict__ = {**members, "base_data": pool.allocate(members["nbytes"]), "events": []}
+    if pool.managed_bytes - pool.active_bytes > max(_MOST_IDLE_BYTES, 2 * members["nbytes"]):
+        pool.free_held()
     return result
 
 
+def fill(array: Tensor, values: Array) -> None:
+    """Copy values into a contiguous array, and wait for that. It is several times faster than the array's own `set`."""
+    cl.enqueue_copy(array.queue, array.base_data, values, dst_offset=array.offset, wait_for=array.events)
+
+
 @lru_cache(maxsize=64)
-def _pattern(kind: type, queue: cl.CommandQueue, shape: Shape, dtype: object) -> Tensor:
-    """An array without memory, to copy: the constructor takes longer than a small kernel runs."""
-    return kind(queue, shape, dtype, data=_pool(queue).allocate(1))
+def _pattern(kind: type, queue: cl.CommandQueue, shape: Shape, dtype: DTypeLike) -> tuple[MemoryPool, dict[str, Any]]:
+    """Return the pool, and the members of an array to copy: its constructor takes longer than a small kernel runs."""
+    pool = _pool(queue)
+    return pool, vars(kind(queue, shape, dtype, data=pool.allocate(1)))
 
 
 @lru_cache(maxsize=8)

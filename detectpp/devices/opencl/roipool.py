@@ -1,57 +1,63 @@
 """Launches `roipool.cl`."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from detectpp.devices.opencl.runtime import Buffer, Runtime
-from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
+from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool, StrayRoiError
 
 _MODES = {PsRoiAverage: "PSROI_AVERAGE", PsRoiBilinear: "PSROI_BILINEAR", RoiMax: "ROI_MAX", RoiAlign: "ROI_ALIGN"}
 _UNUSED = {"rule": BinRule.FAST_RCNN, "bins_y": 1, "bins_x": 1, "aligned": False, "sampling_ratio": 0}
 _INT = np.dtype(np.int32)
+_CPU_PACK = 16
 _STRIPS = 2  # as in packs.cl
 
 
-class _Sharing(NamedTuple):
-    """How the work is shared out; `roipool.cl` and `packs.cl` explain the words."""
+class _Tiling(NamedTuple):
+    """How a CPU shares out the work; `roipool.cl` and `packs.cl` explain the words."""
 
-    pack: int
     tiled: int
     tile_cells: int
     shares: int
     groups: int
 
 
-def _sharing(runtime: Runtime, plan: RoiPool) -> _Sharing:
-    is_cpu, cells, bins = runtime.tuning.lanes > 1, plan.height * plan.width, plan.out_height * plan.out_width
-    pack, tasks = 16 if is_cpu else 4, bins if isinstance(plan, PsRoiAverage) else 1
-    outputs = -(-plan.num_rois // plan.batch) * bins // tasks  # of one depth of an image, in one task
-
-    def blocks(pack: int) -> int:
-        return plan.batch * -(-plan.depth // pack) * tasks
-
-    wanted = min(4 * runtime.compute_units // blocks(pack), outputs // (4 * runtime.tuning.group), plan.num_rois)
-    shares, tiled, tile_cells = max(wanted, 1), 0, 1
-    if outputs * 16 > cells * shares and cells * pack * 4 <= runtime.local_bytes and type(plan) is not PsRoiBilinear:
-        tiled, tile_cells = 1, cells
-    elif not is_cpu:  # with no tile to fill, more groups cost nothing, and even out the work
-        shares = min(-(-outputs // runtime.tuning.group), plan.num_rois)
-        pack = 1 if type(plan) is RoiMax else pack  # the rows of several large maps at once would crowd the cache
-    elif type(plan) is RoiMax and plan.width * pack * 4 <= runtime.local_bytes:
-        tiled, tile_cells = _STRIPS, plan.width
-    return _Sharing(pack, tiled, tile_cells, shares, blocks(pack) * shares)
-
-
 def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    pack, tiled, tile_cells, shares, groups = _sharing(runtime, plan)
-    arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "shares": shares}
+    arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "strays": None, "votes": y}
     arguments["y"] = runtime.empty(plan.num_bins, np.float32) if plan.vote else y
-    arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
-    arguments["lines"] = runtime.empty(6 * plan.num_rois * (plan.out_height + plan.out_width), _INT)
-    arguments["tile"] = runtime.local(pack * tile_cells)
-    macros = f"-DMODE={_MODES[type(plan)]} -DTILED={tiled} -DPACK={pack}"
-    runtime.launch("roipool", "roi_list", arguments, groups=plan.batch, macros=macros)
-    runtime.launch("roipool", "roi_pool", arguments, groups=groups, macros=macros)
+    is_cpu, tiling = runtime.tuning.lanes > 1, _tiling(runtime, plan)
+    pack = _CPU_PACK if is_cpu else 1 if type(plan) is RoiMax else 4  # several large maps would crowd a GPU's cache
+    macros = f"-DMODE={_MODES[type(plan)]} -DTILED={tiling.tiled if is_cpu else 0} -DPACK={pack}"
+    if plan.must_check_rois:
+        arguments["strays"] = strays = runtime.empty(1, _INT)
+        runtime.launch("roipool", "roi_check", arguments, groups=1, macros=macros)
+    if not is_cpu:  # whose kernel does nothing after a failed check, so that the host need wait only once
+        items = plan.num_bins // plan.depth * -(-plan.depth // pack)
+        runtime.launch("roipool", "roi_bins", arguments, items=items, macros=macros)
+    if plan.must_check_rois and runtime.read(strays, 1)[0]:
+        raise StrayRoiError("an ROI names no image of the batch, or lies too far from the map")
+    if is_cpu:
+        arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
+        arguments["lines"] = runtime.empty(6 * plan.num_rois * (plan.out_height + plan.out_width), _INT)
+        arguments |= {"tile": runtime.local(pack * tiling.tile_cells), "shares": tiling.shares}
+        runtime.launch("roipool", "roi_list", arguments, groups=plan.batch, macros=macros)
+        runtime.launch("roipool", "roi_pool", arguments, groups=tiling.groups, macros=macros)
     if plan.vote:
-        runtime.launch("roipool", "roi_vote", arguments | {"votes": y}, items=plan.num_rois * plan.depth, macros=macros)
+        runtime.launch("roipool", "roi_vote", arguments, items=plan.num_rois * plan.depth, macros=macros)
+
+
+@lru_cache(maxsize=64)
+def _tiling(runtime: Runtime, plan: RoiPool) -> _Tiling:
+    cells, bins = plan.height * plan.width, plan.out_height * plan.out_width
+    tasks = bins if isinstance(plan, PsRoiAverage) else 1
+    outputs = -(-plan.num_rois // plan.batch) * bins // tasks  # of one depth of an image, in one task
+    blocks = plan.batch * -(-plan.depth // _CPU_PACK) * tasks
+    shares = max(min(4 * runtime.compute_units // blocks, outputs // 4, plan.num_rois), 1)
+    most_cells = runtime.local_bytes // (4 * _CPU_PACK)
+    if outputs * 16 > cells * shares and cells <= most_cells and type(plan) is not PsRoiBilinear:
+        return _Tiling(1, cells, shares, blocks * shares)
+    if type(plan) is RoiMax and plan.width <= most_cells:
+        return _Tiling(_STRIPS, plan.width, shares, blocks * shares)
+    return _Tiling(0, 1, shares, blocks * shares)

@@ -76,6 +76,7 @@ class Runtime:
         self._kernels: dict[tuple[str, str, str], _Kernel] = {}
         self._in_use: list[object] = []
         self._is_busy = False
+        self._idle_queue: cl.CommandQueue | None = None  # the caller's, which this operation has waited for
         self._lock = Lock()
         self._process = os.getpid()
         self.table = lru_cache(maxsize=64)(self._table)
@@ -94,6 +95,7 @@ class Runtime:
             error = error or late
         finally:
             self._in_use.clear()
+            self._idle_queue = None
             self._is_busy = False
             self._lock.release()
         if isinstance(error, cl.Error):
@@ -127,11 +129,12 @@ class Runtime:
 
     def _in_place(self, array: Tensor, access: int) -> Buffer | None:
         """The array's own memory, if kernels can use it where it lies."""
-        if on_device(array):
+        if type(array) is not np.ndarray and on_device(array):
             if array.events:
                 array.finish()
-            if array.queue is not None and array.queue is not self.queue:
+            if array.queue is not self._idle_queue and array.queue is not None:
                 array.queue.finish()
+                self._idle_queue = array.queue
             return None if array.offset else Buffer(array.base_data, array.dtype)
         if self._shares_host_memory:
             return self._hold(cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, 0, array), array.dtype)
