@@ -10,6 +10,7 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -99,7 +100,7 @@ def invoke(command, *arguments):
     log = logging.getLogger("detectpp")
     handlers, level = log.handlers, log.level
     try:
-        with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"), mock.patch.object(sys, "argv", ["detectpp", command, *arguments]):
             make_app(command)([command, *arguments], standalone_mode=False)
     finally:
         log.handlers = handlers

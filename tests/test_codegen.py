@@ -179,6 +179,22 @@ def test_thresholds_change_at_run_time():
     assert module.decode(FRAME, 500, 333, module.Settings(0.02, 0.9)).scores == pytest.approx(scores, abs=1e-5)
 
 
+def test_mistakes_in_a_call_are_caught():
+    js, python = (generated.Decoder(".", language, *DEMO) for language in ("js", "python"))
+    count = "console.log(decoder.decode(outputs, 500, 333, {}).length);"
+    assert run_js(js, count.format("{ scoreThreshold: undefined, iouThreshold: null }"), FRAME) == [1]
+    with pytest.raises(AssertionError, match="no setting score_threshold"):
+        run_js(js, count.format("{ score_threshold: 0.5 }"), FRAME)
+    with pytest.raises(ValueError, match="has the shape"):
+        python.module().decode([np.moveaxis(each, 1, -1) for each in FRAME], 500, 333)
+
+
+def test_the_self_test_of_a_batch_has_its_fullest_image():
+    np.savez("batch.npz", *(np.concatenate([0 * each, each]) for each in FRAME))
+    decoder = generated.Decoder(".", "python", "batch.npz", *DEMO[-2:])
+    assert self_test(decoder).startswith("passed: found 1 objects")
+
+
 def test_overflow_is_reported_and_keeps_the_best():
     options = "--score 0.02 --nms none"
     decoder = generated.Decoder(".", "c", *words(*DEMO, options))

@@ -145,3 +145,10 @@ def test_masks_count_even_from_another_space(cli):
     save("a.jsonl", [row(0) | {"mask": rle.encode(large)}], width=200, height=200)
     save("b.jsonl", [row(0) | {"box": [0, 25, 20, 45], "mask": rle.encode(small)}], input_size="100", resize="stretch")
     assert json.loads(cli("compare a.jsonl b.jsonl --format json", status=1).out)["overall"]["min_iou"] == 0.75
+
+
+def test_boxes_without_area_may_differ_by_rounding(cli):
+    for name, y in (("a", 20), ("b", 20.0002), ("c", 20.1)):
+        Path(f"{name}.jsonl").write_text(json.dumps({"detections": [{"box": [0, y, 0, 90], "score": 1}]}))
+    cli("compare a.jsonl b.jsonl")
+    cli("compare a.jsonl c.jsonl", status=1)

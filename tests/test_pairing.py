@@ -121,6 +121,7 @@ def test_frames_of_several_files(patterns, names):
         (["1/0.npy"], ["0.png", "1.png"], "different photos, 0.png and 1.png"),
         (["0.npy"], ["cam1/0.png", "cam2/0.png"], "several photos are named 0"),
         (["cam2/5.npy"], ["cam1/0.png", "cam1/5.png", "cam2/0.png"], "no photo in photos is named 5"),
+        (["cam2/5.npy"], ["cam1/5.png", "cam2/0.png"], "no photo in photos is named 5"),
     ],
 )
 def test_a_name_that_is_in_doubt_is_refused(files, names, error):
@@ -143,8 +144,16 @@ def test_an_accent_may_be_stored_in_either_form():
     assert decoded("dumps", V8, "--images photos")[0]["width"] == 100
 
 
-def test_numbered_dumps_take_a_list_in_turn_even_if_the_photos_are_numbered_too():
-    widths = photos("2.png", "0.png", "1.png")
+def test_numbered_dumps_and_a_list_of_the_same_numbers_in_another_order_are_refused():
+    photos("0.png", "1.png", "2.png")
+    dumps("0.npy", "1.npy", "2.npy")
+    Path("list.txt").write_text("photos/0.png\nphotos/2.png\nphotos/1.png\n")
+    with pytest.raises(InputError, match="its turn is another photo's"):
+        decoded("dumps", V8, "--images list.txt")
+
+
+def test_numbered_dumps_take_a_list_in_turn_even_if_some_photos_have_their_numbers():
+    widths = photos("7.png", "0.png", "1.png")
     Path("list.txt").write_text("".join(f"photos/{name}\n" for name in widths))
     dumps("0.npy", "1.npy", "2.npy")
     assert paired(decoded("dumps", V8, "--images list.txt"), widths) == list(widths)
@@ -280,3 +289,26 @@ def test_a_missing_tile_is_named(field):
     Path("dumps/field_0001.npy").unlink()
     with pytest.raises(InputError, match="tile 1 of field is missing"):
         decoded("dumps", V8, TILED)
+
+
+@pytest.mark.parametrize(
+    ("kept", "error"),
+    [
+        (["field_0000", "field_2_0000"], "no photo is named field_2"),
+        (["field_0000", "field_0001", "field_0002", "field_0003"], "has only 3 windows"),
+    ],
+)
+def test_tiles_of_another_photo_or_another_cut_are_refused(field, kept, error):
+    field("unused/{}_{}.npy")
+    dumps(*(f"{name}.npy" for name in kept))
+    with pytest.raises(InputError, match=error):
+        decoded("dumps", V8, "--tiles tiles.json --image photos/field.png")
+
+
+def test_one_photo_is_never_scored_against_another(cli):
+    photos("a.png", "b.png")
+    dumps("a.npy", "b.npy")
+    for name in "ab":
+        cli(f"decode dumps/{name}.npy", V8, f"--images photos -o {name}.jsonl")
+    assert "which the truth lacks" in cli("eval a.jsonl --truth b.jsonl", status=2).err
+    assert "b.npy" in cli("compare a.jsonl b.jsonl", status=1).out.decode()

@@ -22,6 +22,7 @@ from detectpp.decoder import Decoded, Decoder, Photos
 from detectpp.decoding import pinned
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading
+from detectpp.detections import Detections
 from detectpp.errors import InputError, about
 from detectpp.geometry import Size
 from detectpp.io.files import Guard
@@ -77,8 +78,8 @@ def codegen(
         program, example = _from_frames(decoder, frames, pictures)
     else:
         program, example = _from_pinned_file(decoder), None
-    if not program.reading.resize:
-        log.warning("the decoder takes only photos that need no padding or stretching; for others, give `resize`")
+    if program.photo_limit:
+        log.warning("the decoder takes only some photos: %s", program.photo_limit)
     write_folder(output, dict(files_of(program, language, example)), guard)
     if not running.quiet:
         console.say(f"Wrote the decoder into {output}. Its README.md says how to run and test it.\n")
@@ -97,28 +98,29 @@ def _from_pinned_file(decoder: Decoder) -> Program:
 
 
 def _from_frames(decoder: Decoder, frames: Iterator[FileFrame], pictures: Pictures) -> tuple[Program, Example]:
-    """Decode the frames, and take the one that has most objects among those that prove their reading."""
-    best: tuple[int, FileFrame, Reading, Size | None] | None = None
+    """Decode the frames, and take the image with most objects among those that prove their reading."""
+    best: tuple[Detections, int, FileFrame, Reading] | None = None
     images = 0
     for file in frames:
         with about(file.frame.source):
             results, reading = _decoded(decoder, file, partial(_photo_sizes, pictures, file, images))
-            if decoder.has_proved(reading) and (not best or len(results[0]) > best[0]):
-                best = len(results[0]), file, reading, results[0].image_size
+        for image, found in enumerate(results if decoder.has_proved(reading) else ()):
+            if not best or len(found) > len(best[0]):
+                best = found, image, file, reading
         if (images := images + len(results)) >= _MOST_IMAGES:
             break
     if not best:
         raise InputError("no frame has shown how to read this model; give one with some objects in it")
-    _, file, reading, photo = best
+    found, image, file, reading = best
     if any(each.choices != reading.choices for each in decoder.proved_readings):
         raise InputError("the frames are of different models or exports; give those of one")
     outputs = outputs_of(file.frame, reading)
     with about(file.frame.source):
         program = Program(reading, outputs)
-        photo = photo or (program.mask and program.mask.only_photo) or reading.input_size or _ANY_PHOTO
-        found = decoder.decode(file.frame, lambda batch: [photo] * batch).results[0]
+        photo = found.image_size or (program.mask and program.mask.only_photo) or reading.input_size or _ANY_PHOTO
+        found = decoder.decode(file.frame, lambda batch: [photo] * batch).results[image]
     tensors = [
-        np.asarray(tensor).ravel()[: program.image_length(own)].astype(own.dtype)
+        np.array_split(np.ravel(tensor), program.batch)[image].astype(own.dtype)
         for tensor, own in zip(file.frame.tensors, outputs, strict=True)
     ]
     return program, Example(tensors, photo, found)

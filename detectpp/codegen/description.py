@@ -6,10 +6,11 @@ from detectpp import __version__
 from detectpp.codegen.program import Program
 from detectpp.decoding.pinned import roles_of
 from detectpp.decoding.unpack import is_packed
-from detectpp.devices.decode_plan import Quant
+from detectpp.devices.decode_plan import BoxForm, Quant
 from detectpp.geometry import size_text
 
 LICENCE = "You may use, change and share this file under any licence that you choose."
+_FORMS = {BoxForm.CXCYWH: "centre and size", BoxForm.XYXY: "corners", BoxForm.SIDES: "distances to four sides"}
 _RESIZES = {
     "stretch": "stretched to fill it",
     "letterbox": "scaled to fit, and centred",
@@ -48,12 +49,23 @@ def facts(program: Program) -> list[str]:
     ]
     if program.batch > 1:
         lines.append(f"{'':8} These hold a batch of {program.batch}. Decode each image's part of them by itself.")
+    lines.append(f"Boxes:   {_box_text(program)}.")
+    if program.photo_limit:
+        lines.append(f"Photo:   {program.photo_limit[0].upper()}{program.photo_limit[1:]}.")
     if not reading.binding.names_classes:
         each = "A row may have several." if reading.scoring.multi_label else "A row has its best one."
         lines.append(f"Classes: {reading.scoring.classes}. {each if program.scores.count > 1 else ''}".rstrip())
     scope = "within each class" if rule.class_aware else "across classes"
     lines.append("NMS:     none." if reading.nms == "none" else f"NMS:     {reading.nms}, {scope}.")
     return lines
+
+
+def _box_text(program: Program) -> str:
+    reading, coding = program.reading, program.reading.plan.coding
+    numbers = _FORMS[coding.form] + (", with y before x" if coding.y_first else "")
+    if not reading.binding.export.decoded:
+        return f"A row codes its {numbers}, relative to its prior"
+    return f"A row has its {numbers}, in {'fractions' if reading.normalized else 'pixels'} of the input"
 
 
 def _outputs(program: Program) -> list[str]:

@@ -161,7 +161,7 @@ def varying(name: str, values: Any, *indices: Expr, comment: str = "") -> Expr:
             kept.insert(0, indices[axis])
     if not kept and array in (0, 1):
         return expr(float(array))
-    table = constant(name, array, comment)
+    table = constant(name, array, comment if kept or len(indices) < 2 else "")
     table = replace(table, value=replace(table.value, is_by_level=[each.value for each in kept] == ["level"]))
     return reduce(operator.getitem, kept, table)
 

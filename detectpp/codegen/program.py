@@ -1,10 +1,10 @@
 """A `Program`: all the formulas and facts that the templates need for one reading."""
 
 from collections.abc import Sequence
-from math import prod
 
 import numpy as np
 
+from detectpp.arrays import Shape
 from detectpp.codegen.expressions import INT, Expr, all_of, constant, variable
 from detectpp.codegen.formulas import boxes, filters, placement, scan
 from detectpp.codegen.formulas.common import input_sides
@@ -33,7 +33,8 @@ class Program:
         self.mask = mask_of(fields)
         self.input_sides = input_sides(reading) if reading.input_size else []
 
-        can_place, self.photo_demand = placement.photo_check(reading, self.mask and self.mask.only_photo)
+        can_place, self.photo_limit = placement.photo_check(reading, self.mask and self.mask.only_photo)
+        self.photo_demand = self.photo_limit or "its sides must be above 0"
         self.can_place, self.place = can_place(), placement.place(reading)()
         self.outputs_fit = self._outputs_fit()
         read_box, steps = boxes.read_box(fields, scores), list(filters.steps(fields))
@@ -128,9 +129,11 @@ class Program:
     def batch(self) -> int:
         return self.reading.binding.batch
 
-    def image_length(self, output: Output) -> int:
-        """Return how many values of an output belong to one image."""
-        return prod(output.shape) // self.batch
+    @property
+    def squeezed_shapes(self) -> list[Shape] | None:
+        """The shape of one image's part of each output, without axes of 1. It is None if the lengths may change."""
+        shapes = [output.shape[self.batch > 1 :] for output in self.outputs]
+        return None if self.counts_rows else [tuple(side for side in shape if side != 1) for shape in shapes]
 
 
 def outputs_of(frame: Frame, reading: Reading) -> list[Output]:

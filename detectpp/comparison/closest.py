@@ -12,6 +12,8 @@ from detectpp.neighbours import BoxTree, ordered_corners
 
 _MOST_PAIRS = 2**16
 """How many overlaps are computed at once."""
+_ROUNDING = 0.005
+"""In pixels: how far apart two programs may put the same corner."""
 
 
 class Pair(NamedTuple):
@@ -25,7 +27,7 @@ def closest_pairs(a: Detections, b: Detections, least_iou: float, by_label: bool
     """Return the pairs that result from taking the best pair of free boxes, again and again, in that order.
 
     A pair within a class is best, then the one that overlaps most, then the one whose scores differ least, and then the
-    one with the lowest rows. Equal boxes overlap wholly, even if they have no area.
+    one with the lowest rows. Equal boxes overlap wholly, and so do boxes without area that differ only by rounding.
     """
     if not (len(a) and len(b)):
         return []
@@ -75,6 +77,7 @@ class _Side:
         self.boxes = found.obb if is_oriented and found.obb is not None else found.xyxy
         self.scores, self.classes, self.least_iou, self.is_oriented = found.scores, classes, least_iou, is_oriented
         self.reaches = ordered_corners(_reach(self.boxes, least_iou) if is_oriented else self.boxes)
+        self.is_flat = (found.xyxy[:, 2:] <= found.xyxy[:, :2]).any(1)  # as a box that was clipped away is
         self.tree = BoxTree(self.reaches)
         self.is_free = np.ones(len(found), bool)
         self.choices, self.ious = np.full(len(found), -1), np.zeros(len(found))
@@ -91,7 +94,7 @@ class _Side:
         The boxes most like them are tried first. A good pair among those narrows the search for a better one.
         """
         reaches = self.reaches[rows]
-        first = other.tree.within(reaches.min(0).tolist(), reaches.max(0).tolist())
+        first = other.tree.within((reaches.min(0) - _ROUNDING).tolist(), (reaches.max(0) + _ROUNDING).tolist())
         self._choose_among(rows, other, first)
         if len(first) == len(other.boxes):
             return
@@ -111,7 +114,7 @@ class _Side:
             inwards, outwards = sizes * (1 - share), sizes * (1 / share - 1)
         low = reaches - np.hstack([outwards[:, :2], inwards[:, 2:]])
         high = reaches + np.hstack([inwards[:, :2], outwards[:, 2:]])
-        return low.min(0).tolist(), high.max(0).tolist()
+        return (low.min(0) - _ROUNDING).tolist(), (high.max(0) + _ROUNDING).tolist()
 
     def _choose_among(self, all_rows: Array, other: "_Side", columns: Array) -> None:
         columns = np.sort(columns[other.is_free[columns]])
@@ -123,6 +126,10 @@ class _Side:
         for start in range(0, len(all_rows), step):
             rows = all_rows[start : start + step]
             are_equal = (self.boxes[rows].T[:, :, None] == np.ascontiguousarray(boxes.T)[:, None]).all(0)
+            if (is_flat := self.is_flat[rows]).any():
+                are_equal[is_flat] |= (np.abs(self.boxes[rows[is_flat], None] - boxes) <= _ROUNDING).all(
+                    2
+                ) & other.is_flat[columns]
             ious = np.where(are_equal, 1, overlaps(self.boxes[rows], boxes))
             is_best = (ious >= self.least_iou) & (ious > 0)
             for cost in (self.classes[rows, None] != classes, -ious, np.abs(self.scores[rows, None] - scores)):

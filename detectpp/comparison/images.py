@@ -46,7 +46,7 @@ def _keys_by_name(a: Sequence[Record], b: Sequence[Record]) -> Keys | None:
     if any(record.coco_id is not None for record in (*a, *b)):  # whose ids are the photos' names, or else a count
         keys = list(map(_as_id, a, ours)), list(map(_as_id, b, theirs))
         return keys if _shared(keys) >= _shared(_numbers(a, b)) else None
-    if len(set(ours)) == len(set(theirs)) == 1:
+    if len(set(ours)) == len(set(theirs)) == 1 and not all(record.photo_name for record in (*a, *b)):
         return None  # one file each, whose name tells no image apart
     ways = [_matched(ours, theirs), _matched(theirs, ours)[::-1]]
     if all(name.photo_suffix for name in (*ours, *theirs)):

@@ -107,7 +107,10 @@ class Index:
     """Looks up photos by name. Those with one stem, such as `cam1/0.png` and `cam2/0.png`, differ by folder."""
 
     def __init__(self, names: Iterable[Name]) -> None:
-        self.names = shortened(list(names))
+        whole = list(names)
+        self.names = shortened(whole)
+        self._last_folders = [name.folders[-1:] for name in whole]
+        self._all_last_folders = set(self._last_folders) - {()}
         self._by_key: defaultdict[str, list[int]] = defaultdict(list)
         for at, name in enumerate(self.names):
             self._by_key[name.key].append(at)
@@ -117,6 +120,8 @@ class Index:
     def matches(self, name: Name) -> list[int]:
         """Return the places of the photos that this name fits best."""
         found = self._by_key.get(name.key, [])
+        if not self._telling and name.folders[-1:] in self._all_last_folders:  # cam2/1 is not cam1/1, where both exist
+            found = [at for at in found if self._last_folders[at] in (name.folders[-1:], ())]
         if folders := self._telling_folders(name):
             own = {at: self._telling_folders(self.names[at]) for at in found}
             fitting = [at for at in found if own[at] and folders[-len(own[at]) :] == own[at]]

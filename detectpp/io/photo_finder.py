@@ -1,6 +1,7 @@
 """Giving each image of a run its photo: by name where names say it, and otherwise in turn."""
 
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 
 from detectpp.errors import InputError
 from detectpp.io.album import Album
@@ -45,6 +46,13 @@ class PhotoFinder:
         count = len(self._album)
         return f"{count} photo{'s' * (count != 1)} in {self._album.sources_text}"
 
+    @cached_property
+    def _photos_count_too(self) -> bool:
+        """Whether the photos' names are just the numbers that would count the frames."""
+        stems = {name.stem for name in self._album.index.names}
+        numbers = {int(stem) for stem in stems if stem.isdecimal()}
+        return len(numbers) == len(self._album) and max(numbers) - min(numbers) + 1 == len(numbers) and min(numbers) < 2
+
     def _listed(self, files: Sequence[Name], number: int) -> Photo:
         """Return the photo whose turn this is, unless the frame is named after another one."""
         if number >= len(self._album):
@@ -53,7 +61,13 @@ class PhotoFinder:
             raise InputError(f"there are more images than the {len(self._album)} of `image`; give one, or one each")
         turn = self._album.place_of_turn(number)
         named = self._pairer.try_to_find(files) if files else None
-        place = turn if named is None or _is_counter(self._album.index.names[named].stem, number) else named
+        is_counter = named is not None and _is_counter(self._album.index.names[named].stem, number)
+        if is_counter and named != turn and self._photos_count_too:
+            raise InputError(
+                f"its number is the name of {self._album.index.names[named or 0]}, but its turn is another photo's; "
+                "give the photos' folder as `images` to pair by name, or pipe the dumps in to take the list in turn"
+            )
+        place = turn if named is None or is_counter else named
         if self._was_out_of_turn.setdefault(place, place != turn) != (place != turn):
             raise InputError(
                 f"{self._album.index.names[place or 0]} has one frame's name and another frame's turn; give the "

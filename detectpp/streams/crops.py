@@ -1,7 +1,7 @@
 """Which photo and window a dump of a tile belongs to, by its name."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from detectpp.io import names
@@ -30,12 +30,13 @@ def crops_of(files: Sequence[str], windows: int, photos: Index) -> dict[str, Cro
     own = [names.of_dump(file) for file in files]
     folders = [name.folder for name in own]
     ways = [
-        *([_as_crop(name, windows) for name in each] for each in (own, folders)),
+        *([_as_crop(name, windows, photos) for name in each] for each in (own, folders)),
         *([_as_photo(name, photos) for name in each] for each in (folders, own)),
     ]
     for way in ways:
         crops = {file: crop for file, crop in zip(files, way, strict=True) if crop}
-        if len(crops) == len(files) and (windows == 1 or {crop.window for crop in crops.values()} != {0}):
+        are_all_first = windows > 1 and all(crop.window == 0 for crop in crops.values())  # which may be any number
+        if len(crops) == len(files) and (not are_all_first or names_any(crops.values(), photos)):
             return _in_order(crops)
     return {}
 
@@ -50,11 +51,19 @@ def _in_order(crops: dict[str, Crop]) -> dict[str, Crop]:
     return dict(sorted(crops.items(), key=lambda item: (turns[item[1].photo], item[1].window or 0)))
 
 
-def _as_crop(name: Name | None, windows: int) -> Crop | None:
-    """Take the last number that can be a window's. An output's name may follow it."""
-    numbers = re.finditer(rf"_([0-9]{{{_digits(windows)}}})(?![^._-])", name.stem if name else "")
-    found = [number for number in numbers if int(number[1]) < windows]
-    return Crop(Name(name.folders, name.stem[: found[-1].start()]), int(found[-1][1])) if name and found else None
+def names_any(crops: Iterable[Crop], photos: Index) -> bool:
+    """Return whether any of the crops is named after one of the photos."""
+    return any(photos.matches(crop.photo) for crop in crops)
+
+
+def _as_crop(name: Name | None, windows: int, photos: Index) -> Crop | None:
+    """Take the last number that can be a window's, or else one after a photo's name. An output's name may follow."""
+    if not name:
+        return None
+    numbers = re.finditer(rf"_([0-9]{{{_digits(windows)}}})(?![^._-])", name.stem)
+    crops = [Crop(Name(name.folders, name.stem[: number.start()]), int(number[1])) for number in numbers]
+    likely = [crop for crop in crops if (crop.window or 0) < windows]
+    return next(reversed(likely or [crop for crop in crops if photos.matches(crop.photo)]), None)
 
 
 def _as_photo(name: Name | None, photos: Index) -> Crop | None:

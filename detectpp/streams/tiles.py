@@ -12,7 +12,7 @@ from detectpp.io.names import Index, Name
 from detectpp.io.photos import Photo
 from detectpp.io.records import Record
 from detectpp.io.windows import read_windows
-from detectpp.streams.crops import Crop, crops_of
+from detectpp.streams.crops import Crop, crops_of, names_any
 from detectpp.streams.frames import FileFrame
 from detectpp.tiling import Mosaic
 
@@ -44,6 +44,12 @@ class TiledPhotos:
     def in_order(self, files: list[str], photos: Index) -> list[str]:
         """Return the files photo by photo and window by window, if their names show that, and else as they are."""
         self._crops = crops_of(files, len(self._windows), photos)
+        is_some_photo_known = names_any(self._crops.values(), photos)
+        for file, crop in self._crops.items():
+            if (crop.window or 0) >= len(self._windows):
+                raise InputError(f"{file}: {self._path} has only {len(self._windows)} windows; give the crops' own")
+            if is_some_photo_known and not names_any([crop], photos):
+                raise InputError(f"{file}: no photo is named {crop.photo.stem}; give it too, or leave its tiles out")
         return list(self._crops or files)
 
     @property

@@ -119,7 +119,7 @@ class _BoxReader:
         """Return the prior's point, from its cell and from where in a cell it lies."""
         fields = self.fields
         width = fields.per_level("GRID_WIDTH", [head.width for head in self.heads])
-        place = self._lets("column", "row", [fields.cell % width, fields.cell // width])
+        place = self._lets("cell_x", "cell_y", [fields.cell % width, fields.cell // width])
         offsets = [np.round(head.priors["point"] / head.priors["stride"].astype(float), 6).T for head in self.heads]
         are_equal = all(np.array_equal(*own) for own in offsets)
         names = ["CELL_OFFSET" if are_equal else f"CELL_OFFSET_{axis.upper()}" for axis in AXES]

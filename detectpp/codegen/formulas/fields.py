@@ -90,7 +90,10 @@ class Fields:
     def per_prior(self, name: str, values: Sequence[Any]) -> Expr:
         """Return the row's own number, from an array for each level with a number for each prior."""
         most = max(map(len, values))
-        return varying(name, [np.pad(own, (0, most - len(own)), "edge") for own in values], self.level, self.prior)
+        remark = "" if all(len(own) == most for own in values) else "a level with fewer priors repeats its last"
+        return varying(
+            name, [np.pad(own, (0, most - len(own)), "edge") for own in values], self.level, self.prior, comment=remark
+        )
 
     @property
     def levels(self) -> Expr:

@@ -198,7 +198,9 @@ class _MaskMaker:
                 taps.member("weight", "real[]")[k], where(first + k < cells, weight, 0) if self.is_of_boxes else weight
             )
         return body.function(
-            "taps_of", "Return the cells that a pixel blends along one axis, and their weights.", taps
+            "taps_of",
+            "Return the cells that a pixel blends along one axis, and their weights in a bilinear resize.",
+            taps,
         )()
 
     def _whole_input(self) -> Expr:

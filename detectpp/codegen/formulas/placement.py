@@ -74,6 +74,7 @@ def place(reading: Reading) -> Function:
     for at in (0, 1) if reading.input_size and reading.binding.mask_block else ():
         body.set(placement.member(f"covered_{SIDES[at]}"), maths("floor", resized[at] + 1e-6))
     doc = "Return how to put a photo of this size into the network's input."
+    doc += " Halves round to the even side." * (resize == "letterbox")
     return body.function("place", doc, placement, is_scalar=True, is_precise=True, is_public=True)
 
 
@@ -116,10 +117,10 @@ def _is_only_padded(reading: Reading) -> Expr:
     return all_of(*(test for gap in gaps for test in (gap >= 0, gap < geometry.WHOLE_CELLS)))
 
 
-def photo_check(reading: Reading, only_size: geometry.Size | None) -> tuple[Function, str]:
-    """Return the function that says whether boxes can be placed on a photo, and what it demands in words."""
+def photo_check(reading: Reading, only_size: geometry.Size | None) -> tuple[Function, str | None]:
+    """Return the function that says whether boxes can be placed on a photo, and in words any limit on photos."""
     (width, height), canvas = PHOTO, input_sides(reading)
-    conditions, demand = [width > 0, height > 0], "its sides must be above 0"
+    conditions, demand = [width > 0, height > 0], None
     if not reading.resize and reading.binding.is_list and not reading.normalized:
         only_size = only_size or reading.input_size
     if only_size:
@@ -127,12 +128,13 @@ def photo_check(reading: Reading, only_size: geometry.Size | None) -> tuple[Func
         demand = f"it must be {geometry.size_text(only_size)}"
     elif not reading.resize:
         conditions.append(_product(width, canvas[1]).equals(_product(height, canvas[0])))
-        demand = "it must have the input's shape, since the way of resizing was not given"
+        demand = "it must have the input's shape, or else generate the decoder with --resize"
     elif reading.resize == "pad" and not reading.spec.resized_size:
         is_alike = maths("abs", canvas[0] / width - canvas[1] / height) <= 1e-5 * canvas[1] / height
         conditions.append(any_of(is_alike, _is_only_padded(reading)))
         demand = f"it must have the input's shape, or be less than {geometry.WHOLE_CELLS} pixels short of its sides"
-    doc = f"Return whether boxes can be placed on a photo: {demand}."
+        demand += "; or else generate the decoder with --resize letterbox-top-left"
+    doc = "Return whether boxes can be placed on a photo of this size."
     return Body().function("can_place", doc, all_of(*conditions), is_scalar=True, is_precise=True), demand
 
 

@@ -33,7 +33,10 @@ def find_boxes(fields: Fields, scores: Scores, read_box: Function, steps: Sequen
             first = body.let("first", tested.first + prior * tested.prior_step)
             with body.each(fields.cell, apply("next_above", INT, values, first, cells, least)):
                 each_class(body, scores, consider)
-    return body.function("find_boxes", "Add the boxes that pass the threshold to `found`.")
+    doc = "Add the boxes that pass the threshold to `found`. A port may simply `consider` every row: the rest is speed."
+    if scores.best_class:
+        doc = "Add the boxes that pass the threshold to `found`. A port may simply `consider` each row's best class."
+    return body.function("find_boxes", doc)
 
 
 def each_class(body: Body, scores: Scores, consider: Function) -> None:
