@@ -127,6 +127,8 @@ def stored(name: str, value: Tensor) -> Tensor:
     """A network's output as float32 or float16, quantised to 8 or 16 bits, or as int32 for class ids and counts."""
     if not isinstance(value, np.ndarray):
         value = adopted(name, value)
+    if value.dtype.kind == "f":
+        return _ready(name, value, "f", "", _FLOATS)
     if value.dtype.kind == "b" and not on_device(value):  # as masks may be
         value = value.view(np.uint8)
     if value.dtype.kind in "iu" and value.dtype.itemsize <= 2:

@@ -1,13 +1,19 @@
-"""Wall-clock time by stage, for `--profile`."""
+"""Wall-clock time by stage, for `--profile`, and a notice for work that takes long."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from threading import Timer
 from time import perf_counter
 from typing import TypeVar
 
 T = TypeVar("T")
+
+progress_log = logging.getLogger("detectpp.progress")
+"""Its messages have the level DEBUG. The command shows them on a terminal."""
+_PATIENCE_SECONDS = 0.3
 
 
 class Profile:
@@ -65,3 +71,15 @@ def timed(name: str, items: Iterable[T]) -> Iterator[T]:
             except StopIteration:
                 return
         yield item
+
+
+@contextmanager
+def notice_if_slow(message: str) -> Iterator[None]:
+    """Log the message as progress if the block is still running after a moment."""
+    timer = Timer(_PATIENCE_SECONDS, progress_log.debug, ["%s", message])
+    if progress_log.isEnabledFor(logging.DEBUG):
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()

@@ -85,6 +85,13 @@ typedef int intv;
 
 #define INLINE static inline __attribute__((always_inline))
 
+// For a long function with several callers. With PoCL, a copy in each would double the time of the first build.
+#if LANES > 1 && defined(POCL_DEVICE_ADDRESS_BITS)
+#define LARGE static __attribute__((noinline))
+#else
+#define LARGE INLINE
+#endif
+
 INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
 // Up to LANES values that lie `step` apart. Lanes from `count` on hold `fill`.

@@ -42,9 +42,17 @@ kernel void pool_planes_shared(global const input_t *x, global float *y, int pla
     for (int first = get_group_id(0) * teams; first < planes; first += get_num_groups(0) * teams) {
         const int plane = first + ITEM / team;
         const bool has_plane = ITEM < teams * team && plane < planes;
-        float all = NEUTRAL;
+        const int own = has_plane ? cells : 0, in_fours = cells % 4 ? 0 : own;  // wide reads, where they are aligned
+        float4 four = NEUTRAL;
 #pragma unroll 4
-        for (int cell = mate; cell < (has_plane ? cells : 0); cell += team) {
+        for (int cell = 4 * mate; cell < in_fours; cell += 4 * team) {
+            const float4 v = load4_aligned(x + plane * cells + cell);
+            four = JOIN(v, four);
+        }
+        const float2 two = JOIN(four.lo, four.hi);
+        float all = JOIN(two.x, two.y);
+#pragma unroll 4
+        for (int cell = in_fours + mate; cell < own; cell += team) {
             const float v = load(x, plane * cells + cell);
             all = JOIN(v, all);
         }

@@ -174,7 +174,7 @@ INLINE floatv field_lanes(Fields fields, int first, int stop) {
 
 // For a softmax over `count` fields from number `first`: in x the largest field, in y the sum of e^(field - largest),
 // and in z the sum of that times the field's place. The sums are NaN if any field is.
-INLINE float3 softmax_sums(Fields fields, int first, int count) {
+LARGE float3 softmax_sums(Fields fields, int first, int count) {
     const floatv opening = field_lanes(fields, first, first + count);
     floatv tops = opening, sums = 0.0f, moments = 0.0f;
     for (int i = LANES; i < count; i += LANES) {
@@ -197,7 +197,7 @@ INLINE float mean_bin(Fields fields, int first, int bins) {
 }
 
 // Two of a box's four numbers, as x and y.
-INLINE float2 box_half(global const Head *head, Fields fields, int class_id) {
+LARGE float2 box_half(global const Head *head, Fields fields, int class_id) {
     const int bins = head->coding.bins, first = head->coding.per_class ? class_id * 4 * bins : 0;
     const float2 t = bins > 1 ? (float2)(mean_bin(fields, first, bins), mean_bin(fields, first + bins, bins))
                               : (float2)(field(fields, first), field(fields, first + 1));
@@ -210,7 +210,7 @@ INLINE float decode_angle(global const Head *head, Tensors in, Row row) {
 }
 
 // A row's box in input pixels: its corners, or its centre and size if it has an angle.
-INLINE float4 decode_box(global const Head *head, Tensors in, Row row, int class_id, float angle) {
+LARGE float4 decode_box(global const Head *head, Tensors in, Row row, int class_id, float angle) {
     const Prior prior = prior_of(head, in, row);
     const float2 first = box_half(head, FIELDS(box_first, row), class_id);
     const float2 second = box_half(head, FIELDS(box_second, row), class_id);

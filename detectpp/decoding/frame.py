@@ -76,9 +76,10 @@ def frame_of(tensors: Any) -> Frame:
         names, tensors = list(map(_name_of, tensors)), tensors.values()
     elif hasattr(tensors, "shape") or not isinstance(tensors, Iterable):
         tensors = [tensors]
-    given = list(tensors)
-    stored = [arrays.stored("a tensor", tensor) for tensor in given]
-    types = [(one if type(one) is np.ndarray else own).dtype for one, own in zip(given, stored, strict=True)]
+    stored, types = [], []
+    for tensor in tensors:
+        stored.append(arrays.stored("a tensor", tensor))
+        types.append((tensor if type(tensor) is np.ndarray else stored[-1]).dtype)
     return Frame(stored, names, "", False, (), types)
 
 

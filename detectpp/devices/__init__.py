@@ -20,6 +20,7 @@ DeviceChoice: TypeAlias = str | int | Device | None
 """`auto`, `gpu`, `cpu`, `numpy`, an index or part of a name. None means `$DETECTPP_DEVICE`, or `auto`."""
 
 
+_NAMES = (str, int)
 _is_short_run = False
 
 
@@ -31,12 +32,15 @@ def expect_short_run() -> None:
 
 def select(choice: DeviceChoice = None, arrays: Iterable[Tensor] = ()) -> Device:
     """The device to work on: the one that holds any of `arrays`, or else the one chosen."""
-    resident = [array for array in arrays if type(array) is not ndarray and array is not None and on_device(array)]
+    resident = []
+    for array in arrays:
+        if type(array) is not ndarray and array is not None and on_device(array):
+            resident.append(array)
     if resident:
         return _holders(any(map(on_cuda, resident)))(resident, "auto" if choice is None else choice)
     if choice is None:
         choice = os.environ.get("DETECTPP_DEVICE") or "auto"
-    return _open(str(choice).lower()) if isinstance(choice, str | int) else choice
+    return _open(str(choice).lower()) if isinstance(choice, _NAMES) else choice
 
 
 @cache

@@ -53,7 +53,8 @@ def execute(
     inputs, beside = _located(inputs)
     if out is not None:
         return [_execute_into(plan, inputs, shape, device, out, dtypes)]
-    chosen, make = devices.select(device, inputs), _maker(type(beside))
+    kind: type = type(beside)
+    chosen, make = devices.select(device, inputs), _maker(kind)
     outputs = [make(beside, shape, dtype) for dtype in dtypes]
     if 0 not in shape:
         chosen.run(plan, inputs, outputs)
@@ -70,7 +71,7 @@ def _execute_into(
 ) -> Tensor:
     target = _checked_out(out, shape, len(dtypes))
     chosen = devices.select(device, [*inputs, target])
-    result = target if _can_fill(target, inputs) else _maker(type(target))(target, shape, dtypes[0])
+    result = target if _can_fill(target, inputs) else _maker(target.__class__)(target, shape, dtypes[0])
     if 0 not in shape:
         chosen.run(plan, inputs, [result])
     if result is not target:
@@ -81,8 +82,9 @@ def _execute_into(
 def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: devices.DeviceChoice) -> Survivors:
     """Find candidates and suppress among them, and say if any were damaged."""
     chosen = devices.select(device, inputs)
-    if any(array is not None and not array.size for array in inputs):
-        return Survivors(np.empty(0, CANDIDATE), [slice(0)] * source.batch, 0)
+    for array in inputs:
+        if array is not None and not array.size:
+            return Survivors(np.empty(0, CANDIDATE), [slice(0)] * source.batch, 0)
     found = chosen.detect(source, rule, inputs)
     if found.dropped:
         plural = "s" * (found.dropped > 1)
@@ -113,7 +115,7 @@ def place(inputs: Sequence[Tensor], result: Array, out: Tensor | None = None) ->
     if out is not None:
         target = _checked_out(out, result.shape, 1)
     elif (beside := _located(inputs)[1]) is not None:
-        target = _maker(type(beside))(beside, result.shape, result.dtype)
+        target = _maker(beside.__class__)(beside, result.shape, result.dtype)
     else:
         return result.copy()
     if result.size:

@@ -54,7 +54,8 @@ def nms(
     """
     boxes, scores = arrays.rows_of("the box array", boxes, 4), arrays.reals("the score array", scores)
     count = boxes.shape[0]
-    arrays.check_axes("the score array", scores.shape, count)
+    if scores.shape != (count,):
+        arrays.check_axes("the score array", scores.shape, count)
     if not class_aware:
         classes = None
     elif classes is None:
@@ -71,8 +72,11 @@ def nms(
     if rule.method in (Method.LINEAR, Method.GAUSSIAN) and not threshold >= 0 and (arrays.to_host(scores) < 0).any():
         raise InputError(f"a score is below 0, which {method} NMS would raise; expected probabilities")
     inputs = [boxes, scores, classes, angles]
-    kept = detect(Listing(count, threshold), rule, inputs, device).candidates
+    kept = detect(_listing(count, threshold), rule, inputs, device).candidates
     return Kept(place(inputs, kept["index"].view(np.int32)), place(inputs, kept["score"]))
+
+
+_listing = remembered(Listing)  # the same plan again lets a device repeat its commands
 
 
 @remembered

@@ -6,6 +6,7 @@ empty ones included, which is how R-FCN turns bins into class scores.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -94,13 +95,13 @@ def roi_align(
 def _average_plan(shared: RoiPool, convention: str, output_dim: int | None) -> RoiPool:
     rule = BinRule[checks.choice("convention", convention, ("rfcn", "torchvision")).upper()]
     depth = _depth(shared.depth, "output_size", (shared.out_height, shared.out_width), output_dim)
-    return PsRoiAverage(**vars(shared) | {"depth": depth}, rule=rule)
+    return PsRoiAverage(**vars(replace(shared, depth=depth)), rule=rule)
 
 
 def _bilinear_plan(shared: RoiPool, spatial_bins: Pair, output_dim: int | None) -> RoiPool:
     bins = checks.size("spatial_bins", spatial_bins)
     depth = _depth(shared.depth, "spatial_bins", bins, output_dim)
-    return PsRoiBilinear(**vars(shared) | {"depth": depth}, bins_y=bins[0], bins_x=bins[1])
+    return PsRoiBilinear(**vars(replace(shared, depth=depth)), bins_y=bins[0], bins_x=bins[1])
 
 
 def _max_plan(shared: RoiPool) -> RoiPool:

@@ -1,6 +1,5 @@
 """An OpenCL runtime that also takes arrays in its card's CUDA memory."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -98,12 +97,9 @@ class SharingRuntime(Runtime):
             self.queue.finish()
             self._is_busy, self._must_acquire = False, True
 
-    def launch(self, file: str, name: str, arguments: Mapping[str, Any], **how: Any) -> None:
-        if self._must_acquire:
-            self._bring_inputs()
-        super().launch(file, name, arguments, **how)
-
-    def _bring_inputs(self) -> None:
+    def prepare_inputs(self) -> None:
+        if not self._must_acquire:
+            return
         copies, streams, repacks = self._copies, self._streams, self._repacks
         self._copies, self._streams, self._repacks = [], set(), []
         self._hand_to_cuda()

@@ -58,7 +58,7 @@ def gather(runtime: Runtime, plan: DecodePlan, pile: Pile, tensors: Sequence[Buf
     gathered = runtime.empty(count * plan.extras.fields, np.float32)
     for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
         arguments = launch.arguments(tensors, pile) | {"gathered": gathered}
-        runtime.launch("candidates", "gather_extras", arguments, groups=plan.batch)
+        runtime.launch("decode_extras", "gather_extras", arguments, groups=plan.batch)
     return runtime.read(gathered, count * plan.extras.fields).reshape(count, plan.extras.fields)
 
 

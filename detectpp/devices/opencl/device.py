@@ -3,13 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from numpy import ndarray
-
 from detectpp.arrays import Tensor, on_device
 from detectpp.devices import plans, selection
 from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.opencl import candidates, masks, merge, nms, pool, priors, region, roipool, splitting
-from detectpp.devices.opencl.runtime import Runtime
+from detectpp.devices.opencl.runtime import Buffer, Recordings, Runtime
 
 _LAUNCHERS: dict[type, Callable[..., None]] = {
     plans.Region: region.region,
@@ -33,20 +31,30 @@ _LAUNCHERS: dict[type, Callable[..., None]] = {
 _LEAST_CAPACITY = 1024
 
 
+def _find_and_suppress(
+    runtime: Runtime, job: tuple[selection.Source, selection.Suppression, nms.Pile], *buffers: Buffer | None
+) -> None:
+    """Enqueue a detection. The pile's two buffers of tallies come last, since they change places at each call."""
+    source, rule, pile = job
+    _LAUNCHERS[type(source)](runtime, source, pile, *buffers[:-2])
+    nms.suppress(runtime, rule, pile)
+
+
 class OpenCL:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = runtime.name
+        self._recordings: Recordings = {}
         self._pile: nms.Pile | None = None
         self._last_found = self._last_kept = 0  # the next call will be much like the last
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        runtime = self.runtime
-        if type(inputs[0] if inputs else outputs[0]) is ndarray and self._run_in_halves(plan, inputs, outputs):
+        runtime, key = self.runtime, (plan, *[array.dtype for array in inputs], len(outputs))
+        if not self._recordings.get(key) and self._run_in_halves(plan, inputs, outputs):
             return
         with runtime:
             results = list(map(runtime.output, outputs))
-            _LAUNCHERS[type(plan)](runtime, plan, *map(runtime.input, inputs), *results)
+            runtime.repeat(self._recordings, key, _LAUNCHERS[type(plan)], plan, [*map(runtime.input, inputs), *results])
             for buffer, array in zip(results, outputs, strict=True):
                 runtime.deliver(buffer, array)
 
@@ -84,8 +92,10 @@ class OpenCL:
             ):
                 return None
             pile = self._take_pile(source.batch, needed)
-            _LAUNCHERS[type(source)](runtime, source, pile, *buffers)
-            found, needed = nms.suppress(runtime, rule, pile, self._last_kept * 5 // 4 + 64)
+            key = source, rule, *[buffer and buffer.dtype for buffer in buffers]
+            changing = [*buffers, pile.tallies, pile.next_tallies]
+            runtime.repeat(pile.recordings, key, _find_and_suppress, (source, rule, pile), changing)
+            found, needed = nms.survivors(runtime, pile, self._last_kept * 5 // 4 + 64)
             if needed <= pile.capacity:
                 break
         self._pile, self._last_found, self._last_kept = pile, needed, len(found.candidates)

@@ -5,10 +5,11 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from typing import cast
 
 import pyopencl as cl
 
@@ -211,7 +212,7 @@ def holder_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
     context = arrays[0].context
     if len(arrays) > 1 and any(array.context is not context and array.context != context for array in arrays):
         raise InputError("the device arrays belong to different OpenCL contexts; make them in one")
-    return _holder(context, arrays[0].queue, choice)
+    return _holder(context, arrays[0].queue, cast(Hashable, choice))
 
 
 @lru_cache(maxsize=8)

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from detectpp.devices.opencl import sources
-from detectpp.devices.opencl.runtime import Buffer, Runtime
+from detectpp.devices.opencl.runtime import Buffer, Recordings, Runtime
 from detectpp.devices.selection import CANDIDATE, NO_LIMIT, Method, Suppression, Survivors
 
 KEY, _FLOAT, _INT = map(np.dtype, ("V16", "f4", "i4"))
@@ -24,6 +24,7 @@ class Pile:
         self.keys, self.room = runtime.empty(2 * slots, KEY), runtime.empty(7 * slots, _FLOAT)
         self.tallies = runtime.empty(images + 1 + slots, CANDIDATE, zeroed=images + 1)
         self.next_tallies = runtime.empty(images + 1 + slots, CANDIDATE)
+        self.recordings: Recordings = {}  # of the work that used this room
 
     def emptied(self) -> Self:
         """The pile, ready for another call once `suppress` has run."""
@@ -31,8 +32,7 @@ class Pile:
         return self
 
 
-def suppress(runtime: Runtime, rule: Suppression, pile: Pile, likely_kept: int) -> tuple[Survivors, int]:
-    """The survivors, and the most candidates that an image had. If the pile had no room for those, it is no answer."""
+def suppress(runtime: Runtime, rule: Suppression, pile: Pile) -> None:
     slots, packed, macros = pile.images * pile.capacity, *_built(runtime, rule)
     arguments: dict[str, Any] = {**vars(pile), "rule": packed, "given": packed, "lists": None, "rounds": 0}
     arguments["shapes"] = runtime.empty(8 * slots, _FLOAT) if rule.oriented and runtime.tuning.group == 1 else None
@@ -40,13 +40,16 @@ def suppress(runtime: Runtime, rule: Suppression, pile: Pile, likely_kept: int) 
         _thin(runtime, rule, pile, arguments, macros)
     runtime.launch("nms", "nms", arguments, groups=pile.images, macros=macros)
 
+
+def survivors(runtime: Runtime, pile: Pile, likely_kept: int) -> tuple[Survivors, int]:
+    """Return the survivors, and the most candidates that an image had. If the pile lacked room, they are no answer."""
     first = pile.images + 1
-    fetched = runtime.read(pile.tallies, first + min(likely_kept, slots))
-    parts, most, all_dropped = [], 0, 0
-    *tallies, (_, _, total, _, _) = _TALLY.iter_unpack(fetched[:first].tobytes())
-    for found, dropped, kept, start, cut in tallies:
+    fetched = runtime.read(pile.tallies, first + min(likely_kept, pile.images * pile.capacity))
+    data, parts, most, all_dropped, total = fetched[:first].tobytes(), [], 0, 0, 0
+    for image in range(pile.images):
+        found, dropped, kept, start, cut = _TALLY.unpack_from(data, image * _TALLY.size)
         parts.append(slice(start, start + kept))
-        most, all_dropped = max(most, found + cut), all_dropped + dropped
+        most, all_dropped, total = max(most, found + cut), all_dropped + dropped, total + kept
     if len(fetched) < first + total:
         fetched = runtime.read(pile.tallies, first + total)
     return Survivors(fetched[first : first + total], parts, all_dropped), most

@@ -52,7 +52,7 @@ def _of_planes(runtime: Runtime, _: Pool, arguments: dict[str, Any]) -> _Launch 
         each = max(4 * span // cells, 1)
         name, most, items = "pool_planes", _MOST_SUMMED, -(-planes // each)
     else:
-        each = 8 if cells <= 128 else 32
+        each = 8 if cells <= 512 else 32
         name, most, items = "pool_planes_shared", _MOST_FOR_A_TEAM, planes * each
     return _Launch("fastpool", name, arguments | {"each": each}, items=items) if cells <= most else None
 

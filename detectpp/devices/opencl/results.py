@@ -1,7 +1,8 @@
 """Room for results beside `pyopencl.array` inputs. A GPU's driver takes longer to allocate than a small kernel runs."""
 
+from collections.abc import Hashable
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 import pyopencl as cl
 from numpy.typing import DTypeLike
@@ -16,8 +17,9 @@ def empty_like(array: Tensor, shape: Shape, dtype: DTypeLike) -> Tensor:
     """Return room from the array's own allocator, or else from a pool."""
     if array.allocator is not None or array.queue is None or 0 in shape:
         return type(array)(array.queue or array.context, shape, dtype, allocator=array.allocator)
-    pool, members = _pattern(type(array), array.queue, shape, dtype)
-    result = object.__new__(type(array))
+    kind: type = type(array)
+    pool, members = _pattern(kind, array.queue, shape, cast(Hashable, dtype))
+    result: Tensor = object.__new__(kind)
     result.__dict__ = {**members, "base_data": pool.allocate(members["nbytes"]), "events": []}
     if pool.managed_bytes - pool.active_bytes > max(_MOST_IDLE_BYTES, 2 * members["nbytes"]):
         pool.free_held()
@@ -30,7 +32,7 @@ def fill(array: Tensor, values: Array) -> None:
 
 
 @lru_cache(maxsize=64)
-def _pattern(kind: type, queue: cl.CommandQueue, shape: Shape, dtype: DTypeLike) -> tuple[MemoryPool, dict[str, Any]]:
+def _pattern(kind: type, queue: cl.CommandQueue, shape: Shape, dtype: Hashable) -> tuple[MemoryPool, dict[str, Any]]:
     """Return the pool, and the members of an array to copy: its constructor takes longer than a small kernel runs."""
     pool = _pool(queue)
     return pool, vars(kind(queue, shape, dtype, data=pool.allocate(1)))

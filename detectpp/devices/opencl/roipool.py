@@ -1,6 +1,6 @@
 """Launches `roipool.cl`."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -36,8 +36,8 @@ def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) ->
     if not is_cpu:  # whose kernel does nothing after a failed check, so that the host need wait only once
         items = plan.num_bins // plan.depth * -(-plan.depth // pack)
         runtime.launch("roipool", "roi_bins", arguments, items=items, macros=macros)
-    if plan.must_check_rois and runtime.read(strays, 1)[0]:
-        raise StrayRoiError("an ROI names no image of the batch, or lies too far from the map")
+    if plan.must_check_rois:
+        runtime.require_zero(strays, partial(StrayRoiError, "an ROI names no image, or lies too far from the map"))
     if is_cpu:
         arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
         arguments["lines"] = runtime.empty(6 * plan.num_rois * (plan.out_height + plan.out_width), _INT)

@@ -2,12 +2,12 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import itemgetter
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -15,8 +15,9 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from detectpp.arrays import Array, Tensor, on_device
 from detectpp.devices.opencl import host, pocl, sources
+from detectpp.devices.opencl.recording import MOST_SCRATCH_BYTES, Kernel, Recording
 from detectpp.errors import DeviceError
-from detectpp.timing import is_profiling, stage
+from detectpp.timing import is_profiling, notice_if_slow, stage
 
 if TYPE_CHECKING:
     from detectpp.devices.opencl.staging import Staging
@@ -24,6 +25,12 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _LARGE_BYTES = 2**23
+_MOST_RECORDINGS = 32
+_READ_IN_PLACE = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
+_WRITE_IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+
+Recordings: TypeAlias = dict[Hashable, Recording | None]
+"""By what makes two operations the same. None marks one that has been seen, and is recorded if it comes again."""
 
 
 class Tuning(NamedTuple):
@@ -53,12 +60,6 @@ class Buffer:
     dtype: np.dtype[Any]
 
 
-class _Kernel(NamedTuple):
-    compiled: Any
-    choose: Callable[[Mapping[str, Any]], tuple[Any, ...]]  # its arguments, in order
-    group: int
-
-
 class Runtime:
     def __init__(self, context: cl.Context, device: cl.Device, tuning: Tuning | None = None) -> None:
         self.context, self.device = context, device
@@ -73,10 +74,11 @@ class Runtime:
         self._shares_host_memory = is_cpu and self.tuning.lanes > 1  # the GPU's kernels need aligned buffers
         self._pool = MemoryPool(ImmediateAllocator(self.queue))
         self._programs: dict[tuple[str, str], cl.Program] = {}
-        self._kernels: dict[tuple[str, str, str], _Kernel] = {}
+        self._kernels: dict[tuple[str, str, str], Kernel] = {}
         self._in_use: list[object] = []
         self._is_busy = False
         self._idle_queue: cl.CommandQueue | None = None  # the caller's, which this operation has waited for
+        self._recording: Recording | None = None
         self._lock = Lock()
         self._process = os.getpid()
         self.table = lru_cache(maxsize=64)(self._table)
@@ -106,13 +108,47 @@ class Runtime:
         """Device memory, which lasts at least until the operation ends. Its first `zeroed` values are 0."""
         dtype = np.dtype(dtype)
         buffer = self._hold(self._pool.allocate((count or 1) * dtype.itemsize), dtype)
+        if self._recording:
+            self._recording.scratch_bytes += count * dtype.itemsize
         if zeroed:
             self.zero(buffer, zeroed)
         return buffer
 
     def zero(self, buffer: Buffer, count: int) -> None:
         """Set the buffer's first `count` values to 0."""
-        cl.enqueue_fill_buffer(self.queue, buffer.memory, bytes(4), 0, count * buffer.dtype.itemsize)
+        self.do(cl.enqueue_fill_buffer, self.queue, buffer.memory, bytes(4), 0, count * buffer.dtype.itemsize)
+
+    def do(self, function: Callable[..., Any], *arguments: Any) -> None:
+        """Call a function as one of the operation's commands, which a repeat of the operation makes again."""
+        if self._recording:
+            self._recording.add(function, arguments)
+        function(*arguments)
+
+    def repeat(
+        self, recordings: Recordings, key: Hashable, launcher: Callable[..., None], plan: object, buffers: Sequence[Any]
+    ) -> None:
+        """Do what `launcher(self, plan, *buffers)` does, from a recording if it has run with this key before.
+
+        The key must hold all that the launcher's commands depend on, but for the buffers' memory.
+        """
+        self.prepare_inputs()
+        memories = [buffer and buffer.memory for buffer in buffers]
+        if (recording := recordings.get(key)) and not is_profiling():
+            self._is_busy = True
+            return recording.play(memories)
+        if len(recordings) >= _MOST_RECORDINGS:
+            recordings.clear()
+        self._recording = recording = Recording(memories) if key in recordings and not is_profiling() else None
+        try:
+            launcher(self, plan, *buffers)
+        finally:
+            self._recording = None
+        is_kept = recording and recording.is_valid and recording.scratch_bytes <= MOST_SCRATCH_BYTES
+        recordings[key] = recording if is_kept else None
+        return None
+
+    def prepare_inputs(self) -> None:
+        """Do whatever must come between noting an operation's arrays and its first kernel."""
 
     def local(self, floats: int) -> cl.LocalMemory:
         return cl.LocalMemory(4 * floats)
@@ -137,12 +173,13 @@ class Runtime:
                 self._idle_queue = array.queue
             return None if array.offset else Buffer(array.base_data, array.dtype)
         if self._shares_host_memory:
-            return self._hold(cl.Buffer(self.context, access | cl.mem_flags.USE_HOST_PTR, 0, array), array.dtype)
+            self._in_use.append(memory := cl.Buffer(self.context, access, 0, array))
+            return Buffer(memory, array.dtype)
         return None
 
     def input(self, array: Tensor) -> Buffer:
         """A buffer that holds the array."""
-        return self._in_place(array, cl.mem_flags.READ_ONLY) or self._timed("upload", self._upload, array)
+        return self._in_place(array, _READ_IN_PLACE) or self._timed("upload", self._upload, array)
 
     def _upload(self, array: Tensor) -> Buffer:
         buffer = self.empty(array.size, array.dtype)
@@ -162,22 +199,44 @@ class Runtime:
 
     def output(self, array: Tensor) -> Buffer:
         """A buffer for kernels to fill, and then to `deliver` to the array."""
-        return self._in_place(array, cl.mem_flags.READ_WRITE) or self.empty(array.size, array.dtype)
+        return self._in_place(array, _WRITE_IN_PLACE) or self.empty(array.size, array.dtype)
 
     def deliver(self, buffer: Buffer, array: Tensor) -> None:
         """By the end of the operation."""
-        if not on_device(array):  # nothing moves, if the buffer is the array's own memory
-            self._in_use.append(self._timed("download", self._copy, array, buffer.memory, is_blocking=False))
+        if type(array) is np.ndarray or not on_device(array):  # nothing moves, if the buffer is the array's own memory
+            self._is_busy = True
+            self._in_use.append(
+                self._timed("download", cl.enqueue_copy, self.queue, array, buffer.memory, is_blocking=False)
+            )
         elif array.offset:
             self._copy(array.base_data, buffer.memory, dst_offset=array.offset, byte_count=array.nbytes)
 
     def read(self, buffer: Buffer, count: int) -> Array:
         array = np.empty(count, buffer.dtype)
+        if self._recording:  # what the launcher does next may depend on the values
+            self._recording.is_valid = False
         if count:
             self._is_busy = True
             self._timed("download", cl.enqueue_copy, self.queue, array, buffer.memory)
             self._is_busy = False
         return array
+
+    def require_zero(self, flag: Buffer, error: Callable[[], Exception]) -> None:
+        """Wait for the kernels so far, and raise the error unless they have left a 0 in the buffer."""
+        self.do(self._require_zero, flag, error)
+
+    def _require_zero(self, flag: Buffer, error: Callable[[], Exception]) -> None:
+        cl.enqueue_copy(self.queue, self._flag, flag.memory)
+        self._is_busy = False
+        if self._flag[0]:
+            raise error()
+
+    @cached_property
+    def _flag(self) -> Array:
+        """Room for one integer in pinned host memory, which a GPU fills sooner than it does other memory."""
+        pinned = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, 4)
+        flag: Array = cl.enqueue_map_buffer(self.queue, pinned, cl.map_flags.WRITE, 0, (1,), np.dtype(np.int32))[0]
+        return flag
 
     def _copy(self, target: Any, origin: Any, **how: Any) -> cl.Event:
         self._is_busy = True
@@ -190,25 +249,27 @@ class Runtime:
 
         The kernel takes the `arguments` that it declares, by name, and is built for the type of its `input_t`.
         """
+        self.prepare_inputs()
         typed = sources.typed_parameter(file, name)
         key = name, macros, arguments[typed].dtype.char if typed else "f"
         kernel = self._kernels.get(key)
         if kernel:
             self._enqueue(name, kernel, arguments, groups, items)
             return
-        with host.preserved():  # the driver's compiler runs in the build, and may run again in the first launch
+        # The driver's compiler runs in the build, and may run again in the first launch.
+        with host.preserved(), notice_if_slow(f"building the kernel {name}, which later runs will not need to do"):
             self._enqueue(name, self._build(file, *key), arguments, groups, items)
             self.queue.finish()
 
-    def _enqueue(self, name: str, kernel: _Kernel, arguments: Mapping[str, Any], groups: int, items: int) -> None:
-        compiled, choose, group = kernel
-        values = [value.memory if type(value) is Buffer else value for value in choose(arguments)]
+    def _enqueue(self, name: str, kernel: Kernel, arguments: Mapping[str, Any], groups: int, items: int) -> None:
+        group = kernel.group
+        values = [value.memory if type(value) is Buffer else value for value in kernel.choose(arguments)]
         self._is_busy = True
         sizes = ((groups or -(-items // group)) * group,), (group,)
         if is_profiling():
-            self._timed(name, compiled, self.queue, *sizes, *values)
+            self._timed(name, kernel, self.queue, *sizes, *values)
         else:
-            compiled(self.queue, *sizes, *values)
+            self.do(kernel, self.queue, *sizes, *values)
 
     def _timed(self, name: str, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         if not is_profiling():
@@ -218,7 +279,7 @@ class Runtime:
             self.queue.finish()
         return result
 
-    def _build(self, file: str, name: str, own_macros: str, input_type: str) -> _Kernel:
+    def _build(self, file: str, name: str, own_macros: str, input_type: str) -> Kernel:
         macros = own_macros + _INPUT_MACROS[input_type]
         with stage("build kernels"):
             if (file, macros) not in self._programs:
@@ -228,7 +289,7 @@ class Runtime:
             compiled.set_scalar_arg_dtypes([sources.SCALARS.get(kind) for kind in parameters.values()])
         most = compiled.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
         group = min(self.tuning.group, most, self.most_items)
-        kernel = self._kernels[name, own_macros, input_type] = _Kernel(compiled, itemgetter(*parameters), group)
+        kernel = self._kernels[name, own_macros, input_type] = Kernel(compiled, itemgetter(*parameters), group)
         return kernel
 
     def _compile(self, file: str, macros: str) -> cl.Program:

@@ -20,7 +20,7 @@ from detectpp.devices.selection import Listing, Source, Suppression, Survivors
 
 _MOST_WORK = 12 * 2**20
 """Work is counted in the bytes that one core could scan in the same time. This much takes about 0.1 ms."""
-_WORK_PER_BYTE: dict[type, int] = {plans.Region: 3, plans.PriorBox: 2, plans.PriorGrid: 2, plans.Masks: 3}
+_WORK_PER_BYTE: dict[type, int] = {plans.Region: 8, plans.PriorBox: 2, plans.PriorGrid: 2, plans.Masks: 3}
 _USUAL_WORK_PER_BYTE = 12
 _WORK_PER_BIN = 300
 

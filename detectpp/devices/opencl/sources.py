@@ -24,11 +24,12 @@ def source(file: str) -> str:
     return _read("common.cl") + _read(f"{file}.cl")
 
 
+@cache
 def _read(name: str) -> str:
     if name == "enums.cl":
         return "".join(map(_enum, ENUMS))
     text = (files("detectpp.kernels") / name).read_text("utf-8")
-    return re.sub(r'^#include "(.+)"$', lambda match: _read(match[1]), text, flags=re.MULTILINE)
+    return re.sub('#include "(.+)"', lambda match: _read(match[1]), text)
 
 
 def _enum(kind: type[Enum]) -> str:
@@ -40,7 +41,7 @@ def _enum(kind: type[Enum]) -> str:
 @cache
 def parameters(file: str, kernel: str) -> dict[str, str]:
     """A kernel's arguments in order, each with its type. A buffer's type ends in `*`."""
-    (declarations,) = re.findall(rf"kernel void {kernel}\((.*?)\)", source(file), flags=re.DOTALL)
+    declarations = source(file).partition(f"kernel void {kernel}(")[2].partition(")")[0]
     parts = re.findall(r"(\w+) (\*?)(?:restrict )?(\w+)(?:,|$)", declarations)
     return {name: kind + star for kind, star, name in parts}
 
@@ -53,7 +54,8 @@ def typed_parameter(file: str, kernel: str) -> str | None:
 
 @cache
 def _members(file: str, name: str) -> list[tuple[str, str]]:
-    (body,) = re.findall(rf"typedef struct {{([^}}]*)}} {name};", re.sub("//.*", "", source(file)))
+    text, end = source(file), source(file).index(f"}} {name};")
+    body = re.sub("//.*", "", text[text.rindex("typedef struct {", 0, end) : end].partition("{")[2])
     lines = [line.replace(",", " ").split() for line in body.split(";")]
     return [(member, line[0]) for line in lines for member in line[1:]]
 

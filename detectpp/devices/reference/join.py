@@ -48,7 +48,7 @@ def _pairs(boxes: Array, classes: Array, tiles: Array, windows: Array) -> Array:
     reaches = np.hstack([boxes[:, :2] - slack, boxes[:, 2:] + slack]).tolist()
     index, earlier = BoxIndex(), []
     for row, reach in enumerate(reaches):
-        near = index.near(reach)
+        near = np.array(index.near(reach), int)
         earlier.append(near[(tiles[near] != tiles[row]) & (classes[near] == classes[row])])
         index.add(reach)
     a, b = np.concatenate(earlier), np.repeat(np.arange(len(boxes)), [len(near) for near in earlier])
