@@ -24,19 +24,27 @@ class DeviceError(DetectppError, RuntimeError):
         self.log = log
 
 
-@contextmanager
-def about(subject: object) -> Iterator[None]:
-    """Put the name of a file, or of a place in one, before the message of any failure to use it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{subject}: {error}") from error.__cause__
-    except BrokenPipeError:
-        raise
-    except OSError as error:
-        raise InputError(f"{subject}: {error.strerror or error}") from error
-    except UnicodeDecodeError as error:
-        raise InputError(f"{subject}: is not UTF-8 text; check the file, or save it as UTF-8") from error
+class about:
+    """Puts the name of a file, or of a place in one, before the message of any failure to use it.
+
+    It is a class because each frame enters several, and a generator takes four times as long.
+    """
+
+    def __init__(self, subject: object) -> None:
+        self._subject = subject
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None or isinstance(error, BrokenPipeError):
+            return
+        if isinstance(error, InputError):
+            raise InputError(f"{self._subject}: {error}") from error.__cause__
+        if isinstance(error, OSError):
+            raise InputError(f"{self._subject}: {error.strerror or error}") from error
+        if isinstance(error, UnicodeDecodeError):
+            raise InputError(f"{self._subject}: is not UTF-8 text; check the file, or save it as UTF-8") from error
 
 
 @contextmanager

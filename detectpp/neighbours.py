@@ -36,7 +36,7 @@ class BoxIndex:
             self._grids[side].setdefault((cell[0], cell[1]), []).append(self._count)
         self._count += 1
 
-    def near(self, box: Sequence[float]) -> Array:
+    def near(self, box: Sequence[float]) -> list[int]:
         """In order, the numbers of all the boxes that touch this one, and of some that are merely close."""
         box = _ordered(box)
         found: set[int] = set()
@@ -46,7 +46,7 @@ class BoxIndex:
             for cell in grid if is_quicker_to_list else product(columns, rows):
                 if cell[0] in columns and cell[1] in rows:
                     found.update(grid.get(cell, ()))
-        return np.array(sorted(found), int)
+        return sorted(found)
 
 
 class BoxTree:

@@ -113,9 +113,9 @@ def run_here(command, *arguments, output):
     return [json.loads(line) for line in output.read_text("utf-8").splitlines()]
 
 
-def start(*arguments, **more):
+def start(*arguments, env=None, **more):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    return subprocess.Popen([*COMMAND, *words(*arguments)], env=environment(), **pipes | more)
+    return subprocess.Popen([*COMMAND, *words(*arguments)], env=environment(**env or {}), **pipes | more)
 
 
 def npy(*arrays):
@@ -158,4 +158,4 @@ def without(package):
 
 
 def annotate(photo, found, style=None):
-    return annotate_record(photo, Record(0, None, found), style or Style())
+    return annotate_record(photo.copy(), Record(0, None, found), style or Style())

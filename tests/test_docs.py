@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+from importlib import import_module
 
 import pytest
 
@@ -108,3 +109,9 @@ def test_links_lead_somewhere(page):
             re.sub(r"[^\w -]", "", line).strip().lower().replace(" ", "-") for line in re.findall("#+ .*", text)
         ]
         assert not section or section in headings
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_the_list_of_commands_has_each_ones_own_summary(name):
+    module, _, summary = COMMANDS[name]
+    assert getattr(import_module(f"detectpp.cli.{module}"), name).__doc__.splitlines()[0] == summary

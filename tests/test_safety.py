@@ -15,6 +15,7 @@ import pytest
 from PIL import Image
 
 import helpers
+from faulty_drivers import in_every_process
 from helpers import DEMO, FASTEST, HEADS, PHOTO, WINDOWS, flat_v8, npy, posix_only
 
 FRAME = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=189))
@@ -211,9 +212,10 @@ def test_help_into_a_closed_pipe_says_nothing():
         assert process.stderr.read() == b""
 
 
-def on_a_terminal(*arguments):
+def on_a_terminal(*arguments, **more):
     ours, theirs = os.openpty()
-    with helpers.start(*arguments, stdout=theirs, stderr=subprocess.STDOUT) as process, open(ours, "rb", 0) as screen:
+    process = helpers.start(*arguments, stdout=theirs, stderr=subprocess.STDOUT, **more)
+    with process, open(ours, "rb", 0) as screen:
         os.close(theirs)
         shown = b""
         try:
@@ -230,6 +232,18 @@ def test_a_terminal_gets_tables_and_never_binary(cli):
     assert status == 0 and "person" in shown and "{" not in shown
     assert on_a_terminal("region", *DEMO, "--format npy")[0] == 2
     assert "float32 (2, 8732, 4)" in on_a_terminal("priorbox -m ssd300")[1]
+
+
+@posix_only("openpty")
+def test_a_terminal_is_told_of_a_slow_build(cli, opencl):
+    np.save("x.npy", np.zeros((1, 1, 4, 4), np.float32))
+    slow = in_every_process(
+        "from detectpp.devices.opencl.runtime import Runtime",
+        "Runtime._compile = lambda *given, compile=Runtime._compile: time.sleep(0.6) or compile(*given)",
+    )
+    command = "pool x.npy --kernel 2 --device auto -o y.npy"
+    assert "building the kernel pool" in on_a_terminal(command, env=slow)[1]
+    assert "building" not in cli(command, env=slow).err
 
 
 @posix_only("openpty, and no control characters in file names")

@@ -7,14 +7,18 @@ import sys
 
 def main() -> None:
     """Most runs are short, and mostly imports. These settings must come before them."""
+    arguments = sys.argv[1:] or ["--help"]
     gc.set_threshold(10_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin against the device's
     try:
-        from detectpp.cli.app import run
-        from detectpp.devices import expect_short_run
+        if arguments == ["--version"]:  # which needs no typer
+            from detectpp.cli.console import say_version
 
-        expect_short_run()
-        status = run(sys.argv[1:] or ["--help"])
+            status = say_version()
+        else:
+            from detectpp.cli.app import run
+
+            status = run(arguments)
     except KeyboardInterrupt:
         status = 130
     gc.freeze()  # spares the exit a search for garbage

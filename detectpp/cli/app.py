@@ -5,35 +5,33 @@ import sys
 from importlib import import_module
 from typing import Annotated, Any
 
-import numpy as np
 import typer
 
-from detectpp import __version__
 from detectpp.cli import console, signals, wildcards
-from detectpp.cli.options import as_command
 from detectpp.errors import DetectppError, InputError
 from detectpp.io import pipes
 
+_TO_BOXES, _DETECTIONS, _OPERATORS, _CHOICES = "Tensors to boxes", "Detections", "Operators", "What can be chosen"
 COMMANDS = {
-    "decode": ("decode", "Tensors to boxes"),
-    "region": ("decode", "Tensors to boxes"),
-    "inspect": ("inspect", "Tensors to boxes"),
-    "tiles": ("tiles", "Tensors to boxes"),
-    "fit": ("fit", "Tensors to boxes"),
-    "codegen": ("codegen", "Tensors to boxes"),
-    "nms": ("stages", "Detections"),
-    "draw": ("draw", "Detections"),
-    "compare": ("compare", "Detections"),
-    "eval": ("eval", "Detections"),
-    "priorbox": ("priors", "Operators"),
-    "priorgrid": ("priors", "Operators"),
-    "pool": ("pool", "Operators"),
-    "roipool": ("roipool", "Operators"),
-    "proposal": ("proposal", "Operators"),
-    "devices": ("devices", "What can be chosen"),
-    "models": ("listings", "What can be chosen"),
+    "decode": ("decode", _TO_BOXES, "Turn any detector's tensors into boxes or a picture."),
+    "region": ("decode", _TO_BOXES, "Turn anchor-based YOLO heads into boxes or a picture."),
+    "inspect": ("inspect", _TO_BOXES, "Say what some tensors are, what looks wrong, and how to decode them."),
+    "tiles": ("tiles", _TO_BOXES, "Cut a large photo into overlapping tiles."),
+    "fit": ("fit", _TO_BOXES, "Find the model file that reproduces a framework's own detections."),
+    "codegen": ("codegen", _TO_BOXES, "Write a small decoder in C, JavaScript or Python that needs no detectpp."),
+    "nms": ("stages", _DETECTIONS, "Filter detections by score and overlap."),
+    "draw": ("draw", _DETECTIONS, "Draw detections or ROIs on their photo, or on a video."),
+    "compare": ("compare", _DETECTIONS, "Compare two sets of detections, box by box, or two dumps, tensor by tensor."),
+    "eval": ("eval", _DETECTIONS, "Score detections by COCO AP, in all and for each class."),
+    "priorbox": ("priors", _OPERATORS, "Make SSD priors, as one (2, P, 4) array: boxes, then variances."),
+    "priorgrid": ("priors", _OPERATORS, "Move anchors to each cell of a grid, as Detectron does."),
+    "pool": ("pool", _OPERATORS, "Max, average or global pooling."),
+    "roipool": ("roipool", _OPERATORS, "Pool feature maps over regions of interest."),
+    "proposal": ("proposal", _OPERATORS, "Propose regions as Faster R-CNN does: (R, 5) ROIs, ready for roipool."),
+    "devices": ("devices", _CHOICES, "List the devices that --device can name."),
+    "models": ("listings", _CHOICES, "List the presets, or print one as a model file to start from."),
 }
-"""Each command's module, and its group in the help."""
+"""Each command's module, its group in the help, and its docstring's first line, so that listing imports none."""
 
 
 _UsageError: Any = typer.BadParameter.__base__  # which typer does not export
@@ -44,8 +42,7 @@ _ALIASES["color-by"] = "colour-by"
 
 def _show_version(asked: bool) -> None:
     if asked:
-        console.say(f"detectpp {__version__}\n")
-        raise typer.Exit
+        raise typer.Exit(console.say_version())
 
 
 def _top(
@@ -63,18 +60,37 @@ def make_app(only: str | None = None) -> typer.Typer:
         epilog="Example: detectpp decode output.npy --model yolov8 --image photo.jpg -o boxes.png",
     )
     app.callback()(_top)
-    for name in [only] if only and only in COMMANDS else COMMANDS:
-        module, panel = COMMANDS[name]
-        function = getattr(import_module(f"detectpp.cli.{module}"), name)
-        text, _, example = function.__doc__.partition("Example:")
-        epilog = f"Example: {' '.join(example.split())}"
-        app.command(name, help=text, epilog=epilog, rich_help_panel=panel)(as_command(function))
+    if only in ("--help", "-h") and "_DETECTPP_COMPLETE" not in os.environ:  # a shell that completes needs the options
+        for name, (_, panel, summary) in COMMANDS.items():
+            app.command(name, help=summary, rich_help_panel=panel)(lambda: None)
+    else:
+        for name in [only] if only and only in COMMANDS else COMMANDS:
+            _add_command(app, name)
     return app
+
+
+def _add_command(app: typer.Typer, name: str) -> None:
+    from detectpp.cli.options import as_command
+
+    module, panel, _ = COMMANDS[name]
+    function = getattr(import_module(f"detectpp.cli.{module}"), name)
+    text, _, example = function.__doc__.partition("Example:")
+    epilog = f"Example: {' '.join(example.split())}"
+    app.command(name, help=text, epilog=epilog, rich_help_panel=panel)(as_command(function))
 
 
 def _with_notes(message: str, error: BaseException) -> str:
     """The message, and what was added to the error on its way here, such as where the finished frames are."""
     return "; ".join([message, *getattr(error, "__notes__", ())])
+
+
+def _prepare_for_work() -> None:
+    import numpy as np
+
+    from detectpp.devices import expect_short_run
+
+    np.seterr(all="ignore")
+    expect_short_run()
 
 
 def run(arguments: list[str]) -> int:
@@ -86,7 +102,8 @@ def run(arguments: list[str]) -> int:
     if sys.platform == "win32":
         arguments = wildcards.expand(arguments)
         sys.stdout, sys.stderr = pipes.reopened(sys.stdout), pipes.reopened(sys.stderr)
-    np.seterr(all="ignore")
+    if arguments[0] in COMMANDS:
+        _prepare_for_work()
     try:
         status = make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False)
     except _UsageError as error:
@@ -97,8 +114,4 @@ def run(arguments: list[str]) -> int:
     except MemoryError as error:
         message = "there is not enough memory for this; split the batch, or use smaller sizes"
         status = console.fail(_with_notes(message, error), 2)
-    try:
-        sys.stdout.flush()
-    except OSError:  # or Python reports it again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return status or 0
+    return console.finish(status or 0)

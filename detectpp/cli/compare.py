@@ -22,7 +22,8 @@ from detectpp.errors import InputError, about
 from detectpp.geometry import size_text
 from detectpp.io.colours import style_of
 from detectpp.io.files import STANDARD, Guard, name_of
-from detectpp.io.records import Record, numbers, read_frames
+from detectpp.io.json_text import numbers
+from detectpp.io.records import Record, read_frames
 
 log = logging.getLogger("detectpp")
 

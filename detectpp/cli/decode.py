@@ -1,8 +1,8 @@
 """`decode` and `region`: tensors to boxes, through one pipeline."""
 
 import sys
-from collections.abc import Iterator
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Annotated, Any
 
 from detectpp import arrays, checks, ops
@@ -15,9 +15,11 @@ from detectpp.decoder import Decoder
 from detectpp.decoding.reading import Reading
 from detectpp.devices.decode_plan import Activation
 from detectpp.errors import InputError, about
+from detectpp.geometry import Size
 from detectpp.io import names
 from detectpp.io import tensors as tensor_files
 from detectpp.io.files import STANDARD, Guard, is_live, name_of
+from detectpp.io.photos import Photo
 from detectpp.io.records import Record
 from detectpp.models.candidates import candidate_models
 from detectpp.models.keys import checked
@@ -184,11 +186,17 @@ class _OneModel:
 def _records(
     decoder: Decoder, frame: FileFrame, source: str, first: int, pictures: Pictures, one_model: _OneModel
 ) -> Iterator[Record]:
-    photos = cache(partial(pictures.photos, frame.paths, first))
-    results, reading = decoder.decode(frame.frame, lambda batch: [photo and photo.size for photo in photos(batch)])
+    photos: dict[int, Sequence[Photo | None]] = {}  # by the number of images, which the reading decides
+
+    def sizes(batch: int) -> list[Size | None]:
+        if batch not in photos:
+            photos[batch] = pictures.photos(frame.paths, first, batch)
+        return [photo and photo.size for photo in photos[batch]]
+
+    results, reading = decoder.decode(frame.frame, sizes)
     if any(results) and not decoder.force:
         one_model.check(reading)
-    for at, (found, photo) in enumerate(zip(results, photos(len(results)), strict=True)):
+    for at, (found, photo) in enumerate(zip(results, photos[len(results)], strict=True)):
         shown = photo.title if photo and pictures.are_in_order(frame.paths) else source
         yield Record(first + at, shown, found, photo, reading.names)
 

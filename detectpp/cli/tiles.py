@@ -1,6 +1,8 @@
 """`tiles`: cuts a large photo into crops for a detector."""
 
 import io
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -54,13 +56,22 @@ def tiles(
     crops = {path: tuple(window) for path, window in zip(paths, windows.tolist(), strict=True)}
     for path, window in crops.items():
         guard.check_kept(path, partial(_shows, pixels, window))
-    for path, window in console.counted(crops.items(), len(crops), "tiles", not quiet):
-        encoded = io.BytesIO()
-        pixels.crop(window).save(encoded, "png", compress_level=1)
-        with Output(path, guard) as crop:
-            crop.write(encoded.getvalue())
+    threads = ThreadPoolExecutor(os.cpu_count())
+    try:
+        encoded = zip(crops, threads.map(partial(_png, pixels), crops.values()), strict=True)
+        for path, data in console.counted(encoded, len(crops), "tiles", not quiet):
+            with Output(path, guard) as crop:
+                crop.write(data)
+    finally:
+        threads.shutdown(cancel_futures=True)
     with Output(str(listing), guard) as file:
         file.write(encode_windows(windows))
+
+
+def _png(photo: "Image", window: tuple[int, int, int, int]) -> bytes:
+    """Return one crop as a PNG file. Pillow lets other threads run while it encodes."""
+    photo.crop(window).save(data := io.BytesIO(), "png", compress_level=1)
+    return data.getvalue()
 
 
 def _shows(photo: "Image", window: tuple[int, int, int, int], file: bytes) -> bool:

@@ -77,7 +77,7 @@ class _Side:
         self.boxes = found.obb if is_oriented and found.obb is not None else found.xyxy
         self.scores, self.classes, self.least_iou, self.is_oriented = found.scores, classes, least_iou, is_oriented
         self.reaches = ordered_corners(_reach(self.boxes, least_iou) if is_oriented else self.boxes)
-        self.is_flat = (found.xyxy[:, 2:] <= found.xyxy[:, :2]).any(1)  # as a box that was clipped away is
+        self.is_flat = np.asarray((found.xyxy[:, 2:] <= found.xyxy[:, :2]).any(1))  # as a box that was clipped away is
         self.tree = BoxTree(self.reaches)
         self.is_free = np.ones(len(found), bool)
         self.choices, self.ious = np.full(len(found), -1), np.zeros(len(found))
@@ -125,11 +125,11 @@ class _Side:
         step = max(_MOST_PAIRS // len(columns), 1)
         for start in range(0, len(all_rows), step):
             rows = all_rows[start : start + step]
-            are_equal = (self.boxes[rows].T[:, :, None] == np.ascontiguousarray(boxes.T)[:, None]).all(0)
+            equal_sides = self.boxes[rows].T[:, :, None] == np.ascontiguousarray(boxes.T)[:, None]
+            are_equal = equal_sides.all(0)
             if (is_flat := self.is_flat[rows]).any():
-                are_equal[is_flat] |= (np.abs(self.boxes[rows[is_flat], None] - boxes) <= _ROUNDING).all(
-                    2
-                ) & other.is_flat[columns]
+                are_close = (np.abs(self.boxes[rows[is_flat], None] - boxes) <= _ROUNDING).all(2)
+                are_equal[is_flat] |= are_close & other.is_flat[columns]
             ious = np.where(are_equal, 1, overlaps(self.boxes[rows], boxes))
             is_best = (ious >= self.least_iou) & (ious > 0)
             for cost in (self.classes[rows, None] != classes, -ious, np.abs(self.scores[rows, None] - scores)):

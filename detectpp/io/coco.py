@@ -9,7 +9,8 @@ import numpy as np
 
 from detectpp.errors import InputError
 from detectpp.io.formats import Json
-from detectpp.io.records import Record, numbers, to_json
+from detectpp.io.json_text import numbers
+from detectpp.io.records import Record, to_json
 
 log = logging.getLogger("detectpp")
 

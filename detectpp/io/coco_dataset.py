@@ -14,7 +14,8 @@ from detectpp.errors import InputError
 from detectpp.io import skeleton
 from detectpp.io.coco import Categories
 from detectpp.io.formats import Json
-from detectpp.io.records import Record, numbers
+from detectpp.io.json_text import numbers
+from detectpp.io.records import Record
 
 
 class CocoDataset(Json):

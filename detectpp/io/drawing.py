@@ -31,8 +31,8 @@ _LIMB_COLOURS = {"head": (255, 214, 10), "trunk": (255, 255, 255), "left": (48, 
 
 
 def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.Image:
-    """A copy of the photo with the record's detections, which are in its pixels. The best are drawn last."""
-    picture, found = photo.convert("RGB"), record.found
+    """Draw a record's detections on its photo, in place if that is RGB, and return it. The best are drawn last."""
+    picture, found = photo if photo.mode == "RGB" else photo.convert("RGB"), record.found
     if record.are_rois:
         style = replace(style, caption=tuple(part for part in style.caption if part == "id"))
     tracks = [_track_id(row) for row in record.other_rows or [{}] * len(found)]
@@ -70,8 +70,12 @@ def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.I
                 break
     for tag, place, colour in tags[::-1]:
         picture.paste(colour, place)
-        picture.paste("black" if np.dot(colour, (0.299, 0.587, 0.114)) > 145 else "white", place, tag)
+        picture.paste("black" if _is_light(colour) else "white", place, tag)
     return picture
+
+
+def _is_light(colour: Colour) -> bool:
+    return 0.299 * colour[0] + 0.587 * colour[1] + 0.114 * colour[2] > 145
 
 
 def _track_id(row: dict[str, Any]) -> Any:

@@ -9,6 +9,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from types import TracebackType
@@ -94,32 +95,41 @@ class Guard:
 
     def __init__(self, inputs: Iterable[str | os.PathLike[str] | None] = (), may_overwrite: bool = False) -> None:
         self.may_overwrite = may_overwrite
-        self._inputs: set[tuple[int, int]] = set()
-        self._outputs: set[Path] = set()
+        self._input_paths = list(filter(None, inputs))
+        self._outputs: set[str] = set()
         self.wanted: set[object] = set()
-        for path in filter(None, inputs):
+
+    @cached_property
+    def _inputs(self) -> set[tuple[int, int]]:
+        """Each input's device and inode. They are needed only if an output exists already."""
+        found = set()
+        for path in self._input_paths:
             with suppress(OSError):  # a missing input is reported where it is read
                 status = _status(path)
-                self._inputs.add((status.st_dev, status.st_ino))
+                found.add((status.st_dev, status.st_ino))
+        return found
 
     def is_taken(self, path: str) -> bool:
-        return Path(os.path.realpath(path)) in self._outputs
+        return os.path.normcase(os.path.realpath(path)) in self._outputs
 
     def check_kept(self, path: str, is_same: Callable[[bytes], bool]) -> None:
         """Refuse to replace a file whose content `is_same` does not accept, unless overwriting was allowed."""
         with about(path):
-            is_at_risk = not self.may_overwrite and not is_stream(path) and Path(path).is_file()
+            is_at_risk = not self.may_overwrite and os.path.isfile(path) and not is_stream(path)
             if is_at_risk and not is_same(Path(path).read_bytes()):
                 raise InputError("exists, and differs from the new one; write elsewhere, or add `overwrite`")
 
-    def claim(self, path: str) -> None:
+    def claim(self, path: str) -> str:
+        """Reserve a path for one output, and return it with its links followed."""
         with suppress(FileNotFoundError):
-            status = Path(path).stat()
-            if (status.st_dev, status.st_ino) in self._inputs and stat.S_ISREG(status.st_mode):
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in self._inputs:
                 raise InputError("is also an input, which the result would replace; choose another name")
-        if self.is_taken(path) and path != os.devnull:
+        real_path = os.path.realpath(path)
+        if os.path.normcase(real_path) in self._outputs and path != os.devnull:
             raise InputError("would be written twice; give each output its own name")
-        self._outputs.add(Path(os.path.realpath(path)))
+        self._outputs.add(os.path.normcase(real_path))
+        return real_path
 
 
 class Output:
@@ -136,12 +146,11 @@ class Output:
         self._live = live
         self._finished = _Finished()
         self._earlier: list[_Finished] = []  # to go back to, if the disk has no room for the file's ending
-        self._target = Path(os.path.realpath(path))
         self._draft: Path | None = None
         self._wanted = guard.wanted
         self._wanted.add(self)
         with about(self.name):
-            guard.claim("/dev/stdout" if path == STANDARD else path)
+            self._target = Path(guard.claim("/dev/stdout" if path == STANDARD else path))
             if path == STANDARD:
                 self.file = open_stream(sys.stdout.fileno())
             elif path.endswith(("/", os.sep)):
@@ -210,7 +219,10 @@ class Output:
                     self.file.write(self._finished.last_bytes())
             return
         with suppress(OSError):  # closing repeats a failed write, whose bytes are about to be cut off
+            is_whole = not (self.file.closed or self._finished.ending) and self.file.tell() == self._finished.size
             self.file.close()
+            if is_whole:
+                return
         with self._draft.open("r+b") as file:
             file.truncate(self._finished.size)
             file.seek(self._finished.size)

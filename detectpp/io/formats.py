@@ -3,19 +3,24 @@
 import csv
 import io
 import json
+import os
 import re
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import numpy as np
 
 from detectpp.errors import InputError
 from detectpp.io import npy
 from detectpp.io.files import Ending
+from detectpp.io.json_text import dumps, numbers
 from detectpp.io.photos import read_pixels
-from detectpp.io.records import Record, numbers, to_json, to_rows
+from detectpp.io.records import Record, to_json, to_rows
 from detectpp.io.style import Style
 from detectpp.timing import stage
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
 
 
 class Encoder:
@@ -29,16 +34,9 @@ class Encoder:
         raise NotImplementedError
 
 
-def _dumps(value: Any) -> bytes:
-    try:
-        return json.dumps(value, allow_nan=False).encode()
-    except ValueError:  # a key that passes through held NaN, which JSON lacks
-        return _dumps(json.loads(json.dumps(value), parse_constant=lambda _: None))
-
-
 class JsonLines(Encoder):
     def encode(self, frame: Sequence[Record]) -> bytes:
-        return b"".join(_dumps(to_json(record)) + b"\n" for record in frame)
+        return b"".join(dumps(to_json(record)) + b"\n" for record in frame)
 
 
 class Json(Encoder):
@@ -50,7 +48,7 @@ class Json(Encoder):
         return [to_json(record)]
 
     def encode(self, frame: Sequence[Record]) -> bytes:
-        text = b"".join(b",\n" + _dumps(member) for record in frame for member in self.members(record))
+        text = b"".join(b",\n" + dumps(member) for record in frame for member in self.members(record))
         if self._is_empty and text:
             text, self._is_empty = text.removeprefix(b","), False
         return text
@@ -135,18 +133,33 @@ class Picture(Encoder):
 
     def __init__(self, format: str, style: Style) -> None:
         self._format, self._style = format, style
+        self._started: dict[int, Future[bytes]] = {}  # by the identity of each record
+
+    def start(self, frame: Sequence[Record], threads: "Executor") -> None:
+        """Begin to draw a frame that `encode` will be asked for. Pillow lets other threads run meanwhile."""
+        self._started |= {id(record): threads.submit(self._drawn, record) for record in frame}
 
     def encode(self, frame: Sequence[Record]) -> bytes:
-        return b"".join(map(self._drawn, frame))
+        with stage("draw"):
+            started = [self._started.pop(id(record), None) for record in frame]
+            return b"".join(job.result() if job else self._drawn(one) for one, job in zip(frame, started, strict=True))
 
     def _drawn(self, record: Record) -> bytes:
         from detectpp.io.drawing import annotate_record
 
         if not (record.photo and record.photo.path):
             raise InputError(f"there is no photo file for {record.source}; add its folder with `images`")
-        with stage("draw"):
-            picture = annotate_record(read_pixels(record.photo.path), record, self._style)
-            picture.info.clear()  # the photo's colour profile and orientation no longer apply
-            data = io.BytesIO()
-            picture.save(data, "PNG" if self._format == "png" else "JPEG", quality=92, subsampling=0, compress_level=3)
-        return data.getvalue()
+        picture = annotate_record(read_pixels(record.photo.path), record, self._style)
+        picture.info.clear()  # the photo's colour profile and orientation no longer apply
+        if self._format == "png":
+            picture.save(data := io.BytesIO(), "PNG", compress_level=3)
+            return data.getvalue()
+        with _scratch_file() as file:
+            picture.save(file, "JPEG", quality=92, subsampling=0)
+            file.seek(0)
+            return file.read()
+
+
+def _scratch_file() -> BinaryIO:
+    """Return a file in memory. Pillow lets other threads run while it encodes a JPEG only if that has a descriptor."""
+    return open(os.memfd_create("picture"), "w+b") if hasattr(os, "memfd_create") else io.BytesIO()

@@ -1,6 +1,7 @@
 """Outputs with a file for each image: annotated pictures, and YOLO labels, which a user may have corrected since."""
 
 import logging
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -48,8 +49,9 @@ class FileForEachImage:
 
     def _write(self, files: Sequence[tuple[str, bytes]]) -> None:
         for name, data in files:
-            with about(name):
-                Path(name).parent.mkdir(parents=True, exist_ok=True)
+            if not os.path.isdir(os.path.split(name)[0]):
+                with about(name):
+                    Path(name).parent.mkdir(parents=True, exist_ok=True)
             with Output(name, self._guard) as output:
                 output.write(data)
             self._written += 1

@@ -96,6 +96,9 @@ def shortened(names: Sequence[Name]) -> list[Name]:
 
 def sources_for(paths: Sequence[str]) -> dict[str, str]:
     """Return the `source` of each dump: its file's name, with folders if several dumps have that name."""
+    plain = {path: os.path.split(path.rstrip(os.sep))[1] for path in paths}
+    if len(set(plain.values())) == len(plain):
+        return plain
     files = [Name(tuple(folders), last) for *folders, last in map(_parts_on_disk, paths)]
     return {
         path: str(name) if name.folders else PurePath(path).name

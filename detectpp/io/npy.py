@@ -18,7 +18,7 @@ MAGIC = b"\x93NUMPY"
 MAX_BYTES = 4 * 2**30
 """Of one array, and of all that an archive unpacks to."""
 
-_MAX_HEADER = 10_000
+_USUAL_HEADER, _MAX_HEADER = 256, 10_000
 
 
 def read_arrays(file: io.BufferedIOBase, size: int | None, start: bytes = b"") -> Iterator[Array]:
@@ -33,6 +33,21 @@ def read_arrays(file: io.BufferedIOBase, size: int | None, start: bytes = b"") -
         left = None if size is None else size - file.tell()
         array = read_values(file, shape[::-1] if is_fortran else shape, dtype, left, which)
         yield array.T if is_fortran else array
+
+
+def from_contents(contents: Array) -> Array | None:
+    """Return the array that these bytes of a file are, on the same memory. Return None for anything but just one."""
+    if contents[: len(MAGIC)].tobytes() != MAGIC:
+        return None
+    file = io.BytesIO(contents[len(MAGIC) : _USUAL_HEADER].tobytes())
+    try:
+        shape, is_fortran, dtype = _header(file, "the array")
+    except InputError:
+        return None
+    values = contents[len(MAGIC) + file.tell() :]
+    if is_fortran or not len(values) or len(values) != math.prod(shape) * dtype.itemsize:
+        return None
+    return values.view(dtype).reshape(shape)
 
 
 def _header(file: io.BufferedIOBase, which: str) -> tuple[Shape, bool, np.dtype[Any]]:

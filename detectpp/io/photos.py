@@ -78,7 +78,8 @@ def read_pixels(path: str) -> "Image":
             values = np.nan_to_num(np.asarray(image))
             white = 65535 if ";16" in image.mode or values.max() > 255 else 255 if values.max() > 1 else 1
             image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-        image = image.convert("RGB")
+        image.load()
+        image = image if image.mode == "RGB" else image.convert("RGB")
     turn = _QUARTER_TURNS.get(orientation) or _TURNS[orientation]
     return image.transpose(Image.Transpose[turn]) if turn else image
 

@@ -17,6 +17,7 @@ from detectpp.errors import InputError, about, naming_keys
 from detectpp.geometry import MAX_PIXELS, Size
 from detectpp.io import coco_results, npy, rle
 from detectpp.io.files import STANDARD, open_input, size_of
+from detectpp.io.json_text import numbers
 from detectpp.io.names import Name, of_photo_text, of_source
 from detectpp.io.photos import Photo
 
@@ -119,20 +120,22 @@ def names_of(records: Sequence[Record]) -> list[Name] | None:
     return sources if len(set(own)) == 1 < len(set(sources)) else own
 
 
-def numbers(array: Array) -> Any:
-    """Float32 values as Python's, with the fewest digits that give them back."""
-    array = array.astype(np.float32)
-    return (array if np.isfinite(array).all() else np.nan_to_num(array)).astype(bytes).astype(float).tolist()
-
-
 def to_json(record: Record) -> dict[str, Any]:
     found = record.found
-    columns = {"class_id": found.class_ids.tolist(), "label": found.labels}
-    arrays = {"score": found.scores, "box": found.xyxy, "keypoints": found.keypoints, "obb": found.obb}
-    columns |= {key: numbers(array) for key, array in arrays.items() if array is not None}
-    if record.has_masks:
-        columns["mask"] = record.codes()
-    rows = [dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True)]
+    rows = [
+        {"class_id": class_id, "label": label, "score": score, "box": box}
+        for class_id, label, score, box in zip(
+            found.class_ids.tolist(), found.labels, numbers(found.scores), numbers(found.xyxy), strict=True
+        )
+    ]
+    more = {
+        key: numbers(array) for key, array in (("keypoints", found.keypoints), ("obb", found.obb)) if array is not None
+    }
+    for key, values in (more | {"mask": record.codes()} if record.has_masks else more).items():
+        for row, value in zip(rows, values, strict=True):
+            row[key] = value
+    for row, other in zip(rows, record.other_rows, strict=False):
+        row |= other
     height, width = found.image_size or (None, None)
     photo = (record.photo and record.photo.name) or record.photo_name
     return {
@@ -145,7 +148,7 @@ def to_json(record: Record) -> dict[str, Any]:
         "resize": found.resize,
         **({"resized_size": geometry.size_text(found.resized_size)} if found.resized_size else {}),
         **record.other,
-        "detections": [row | other for row, other in zip(rows, record.other_rows or [{}] * len(rows), strict=True)],
+        "detections": rows,
     }
 
 

@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, cycle
+from itertools import count, cycle, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -20,6 +20,7 @@ from detectpp.errors import InputError, about
 from detectpp.io import dump_formats, npy
 from detectpp.io.dump_formats import Dumped
 from detectpp.io.files import STANDARD, natural_order, open_input, size_of
+from detectpp.io.read_ahead import with_contents
 
 _RAW_SUFFIXES = (".raw", ".bin")
 _SUFFIXES = (".npy", ".npz", *_RAW_SUFFIXES, *dump_formats.READERS)
@@ -132,14 +133,19 @@ def _without_copies(files: list[Path], wants_floats: bool) -> list[Path]:
     return [file for file in files if file not in copies]
 
 
-def read_bundles(files: Iterable[str], raw: Sequence[RawForm] = (), is_quantised: bool = False) -> Iterator[Bundle]:
+def read_bundles(
+    files: Iterable[str], raw: Sequence[RawForm] = (), is_quantised: bool = False, ahead: bool = False
+) -> Iterator[Bundle]:
     """What each entry of `list_files` holds, as soon as it has come.
 
-    Text does not say what type its numbers had. With `is_quantised`, whole ones are taken for integers.
+    Text does not say what type its numbers had. With `is_quantised`, whole ones are taken for integers. With `ahead`,
+    the next files are read meanwhile, so none may be a pipe.
     """
     waiting = deque(raw)  # so that forms of one size are taken in turn
-    for path in files:
-        if path != STANDARD and os.path.isdir(path):
+    for path, contents in with_contents(files) if ahead and not raw else zip(files, repeat(None)):
+        if contents is not None and (array := npy.from_contents(contents)) is not None:
+            yield Bundle([array], [os.path.split(path)[1].removesuffix(".npy").removesuffix(_NATIVE)], path)
+        elif path != STANDARD and os.path.isdir(path):
             own = list(read_bundles(_frame_files(Path(path), raw), raw, is_quantised))
             arrays = [array for bundle in own for array in bundle.arrays]
             names = [str(Path(bundle.path).parent.relative_to(path) / name) for bundle in own for name in bundle.names]

@@ -1,7 +1,10 @@
 """Sending each frame's result to the outputs of a run."""
 
+import os
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -9,10 +12,10 @@ from typing import Protocol, TypeAlias
 import numpy as np
 
 from detectpp.arrays import Array
-from detectpp.errors import InputError
+from detectpp.errors import DetectppError, InputError
 from detectpp.io import npy, routing
 from detectpp.io.files import STANDARD, Guard, Output, is_stream
-from detectpp.io.formats import Encoder
+from detectpp.io.formats import Encoder, Picture
 from detectpp.io.image_files import FileForEachImage, LabelFiles, check_labels_kept
 from detectpp.io.records import Record
 from detectpp.io.routing import Target
@@ -20,6 +23,7 @@ from detectpp.timing import stage
 
 Write: TypeAlias = Callable[[Sequence[Record]], None]
 
+_MOST_THREADS = 8
 _NO_FRAME = "the input is empty, so nothing was written; check the command that feeds it"
 
 
@@ -38,7 +42,10 @@ def detection_output(
     """A function that writes one frame's records to every target. A run that writes no frame is an error."""
     frames = 0
     with ExitStack() as stack:
-        writers = [_open(target, encoder_for(target.format), guard, live, stack) for target in targets]
+        encoders = [encoder_for(target.format) for target in targets]
+        writers = [
+            _open(target, encoder, guard, live, stack) for target, encoder in zip(targets, encoders, strict=True)
+        ]
 
         def write(frame: Sequence[Record]) -> None:
             nonlocal frames
@@ -50,9 +57,43 @@ def detection_output(
                     writer.commit()
             frames += 1
 
-        yield write
+        pictures = [encoder for encoder in encoders if isinstance(encoder, Picture)]
+        with _drawing_ahead(pictures, write) if pictures and not live else nullcontext(write) as outer_write:
+            yield outer_write
         if writers and not frames:
             raise InputError(_NO_FRAME)
+
+
+@contextmanager
+def _drawing_ahead(pictures: Sequence[Picture], write: Write) -> Iterator[Write]:
+    """Yield a function that starts drawing a frame on another core. Frames are still written whole, and in order."""
+    from concurrent.futures import ThreadPoolExecutor
+
+    cores = min(os.cpu_count() or 1, _MOST_THREADS)
+    waiting: deque[Sequence[Record]] = deque()
+
+    def write_until(left: int) -> None:
+        try:
+            while len(waiting) > left:
+                write(waiting.popleft())
+        except BaseException:
+            waiting.clear()  # nothing may follow a frame that failed
+            raise
+
+    def start(frame: Sequence[Record]) -> None:
+        for picture in pictures:
+            picture.start(frame, threads)
+        waiting.append(frame)
+        write_until(2 * cores)
+
+    # Reading a photo changes the filters of warnings, which threads share. This puts them right afterwards.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(cores) as threads:
+        try:
+            yield start
+        except DetectppError:
+            write_until(0)  # the frames before the one that failed
+            raise
+        write_until(0)
 
 
 @contextmanager

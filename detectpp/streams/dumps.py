@@ -31,7 +31,9 @@ def read_frames(
     has_names = not cutter.is_live and not count and not any(map(_is_frame_by_itself, files))
     if has_names and (groups := naming.by_photo(files, is_frame, MOST_TENSORS)):
         files, cutter.count = [file for group in groups for file in group], len(groups[0])
-    return frames(timed("read", read_bundles(watched(files), forms, models.is_quantised)), cutter)
+    ahead = not cutter.is_live and len(files) > MOST_TENSORS
+    bundles = read_bundles(watched(files), forms, models.is_quantised, ahead)
+    return frames(timed("read", bundles), cutter)
 
 
 def _is_frame_by_itself(path: str) -> bool:

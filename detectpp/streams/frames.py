@@ -27,6 +27,11 @@ class FileFrame(NamedTuple):
 
 
 def joined(bundles: Sequence[Bundle]) -> FileFrame:
+    if len(bundles) == 1 and len(bundles[0].arrays) == 1:  # the usual frame, which is worth a short cut
+        (array,), names, path, _, is_headerless = bundles[0]
+        with about(name_of(path)):
+            tensor = arrays.stored("a tensor", array)
+        return FileFrame(Frame([tensor], names, name_of(path), is_headerless, (), [array.dtype]), [path])
     paths = [bundle.path for bundle in bundles]
     shown = list(dict.fromkeys(map(name_of, paths)))
     shown[1:] = [Path(name).name for name in shown[1:]]

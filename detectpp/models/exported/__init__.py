@@ -5,19 +5,16 @@ detectpp sees.
 """
 
 import os
-from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 from detectpp.errors import InputError, about, naming_keys
-from detectpp.models.exported import metadata, onnx_file, openvino_file, tflite_file
+from detectpp.models.exported import metadata
 from detectpp.models.exported.facts import ExportFile, facts_of
 from detectpp.models.exported.graph import Graph
 
-_READERS: dict[str, Callable[[Path], Graph]] = {
-    ".onnx": onnx_file.read,
-    ".tflite": tflite_file.read,
-    ".xml": openvino_file.read,
-}
+_READERS = {".onnx": "onnx_file", ".tflite": "tflite_file", ".xml": "openvino_file"}
+"""Each is imported when it is needed."""
 _METADATA = "metadata.yaml"
 SUFFIXES = (*_READERS, ".yaml", ".yml")
 
@@ -32,9 +29,12 @@ def read_export(source: str | os.PathLike[str]) -> ExportFile:
         path = _main_file(Path(source)) if Path(source).is_dir() else Path(source)
     with about(path), naming_keys():
         reader = _READERS.get(path.suffix.lower())
-        graph = reader(path) if reader else Graph(metadata=metadata.read_yaml(path))
-        if reader and not graph.outputs:
-            raise InputError("is a graph without outputs; check that the file is whole")
+        if reader is None:
+            graph = Graph(metadata=metadata.read_yaml(path))
+        else:
+            graph = import_module(f"{__name__}.{reader}").read(path)
+            if not graph.outputs:
+                raise InputError("is a graph without outputs; check that the file is whole")
     beside, paths = path.with_name(_METADATA), [path]
     if "task" not in graph.metadata and beside.is_file():
         with about(beside), naming_keys():
