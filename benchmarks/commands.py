@@ -24,10 +24,14 @@ _PHOTO = Path(__file__).parents[1] / "examples/data/astronaut.png"
 _SIDE = 640
 
 
-def _inputs(draw: Draw, frames: int) -> Path:
+def _inputs(draw: Draw, frames: int, has_weak_boxes: bool) -> Path:
     """A folder with `dumps` and `photos`, and an empty `out`."""
     folder = Path(tempfile.mkdtemp(dir=_SCRATCH.name))
-    np.save(folder / "x.npy", channels_first(*draw.frame("yolov8", "rows", _SIDE, 80, draw.between(3, 30))))
+    objects = draw.between(100, 200) if has_weak_boxes else draw.between(3, 30)
+    rows = channels_first(*draw.frame("yolov8", "rows", _SIDE, 80, objects))
+    if has_weak_boxes:
+        rows[0, 4:] *= 0.003 ** draw.rng.random((80, 1))
+    np.save(folder / "x.npy", rows)
     Image.open(_PHOTO).convert("RGB").resize((_SIDE, _SIDE)).save(folder / "x.jpg")
     for name in ("dumps", "photos", "out"):
         (folder / name).mkdir()
@@ -51,18 +55,20 @@ def _count(folder: Path, form: str, command: list[str]) -> int:
     return len(json.loads(text)) if form == "coco" else sum(counts) + text.count('"score"')
 
 
-def process(draw: Draw, place: Place, source: str, form: str, frames: tuple[int, int]) -> Race:
-    folder = _inputs(draw, count := draw.size(*frames))
+def process(draw: Draw, place: Place, source: str, form: str, count: int, score: float = 0.25) -> Race:
+    folder = _inputs(draw, count, has_weak_boxes=score < 0.01)
     where = {"a file": str(folder / "x.npy"), "a folder": str(folder / "dumps"), "a pipe": "-"}[source]
     out, photos = str(folder / "out"), str(folder / "photos")
     options = {"yolo": ["-o", f"{out}/"], "jpg": ["--images", photos, "-o", f"{out}/"]}
     ours = ["-m", "detectpp", "decode", where, "-m", "yolov8", "--iou", str(IOU), "--device", place.device, "--quiet"]
+    ours += ["--score", str(score)]
 
     def script() -> Call:
-        return partial(_count, folder, form, [str(import_module("script_peer").__file__), where, form, out, photos])
+        program = str(import_module("script_peer").__file__)
+        return partial(_count, folder, form, [program, where, form, out, photos, str(score)])
 
     return Race(
-        f"{source} to {form}, {count} frame{'s' * (count > 1)}",
+        f"{source} to {form}, {count:,} frame{'s' * (count > 1)} at a score of {score}",
         partial(_count, folder, form, [*ours, "--format", form, *options.get(form, ())]),
         {"the script": script},
         np.testing.assert_equal,
@@ -71,13 +77,14 @@ def process(draw: Draw, place: Place, source: str, form: str, frames: tuple[int,
 
 
 FRAME_RACES: dict[str, Callable[[Draw, Place], Race]] = {
-    "process": partial(process, source="a file", form="jsonl", frames=(1, 1))
+    "process": partial(process, source="a file", form="jsonl", count=1)
 }
-RACES: dict[str, Callable[[Draw, Place], Race]] = {
-    "pipe": partial(process, source="a pipe", form="jsonl", frames=(100, 1000)),
-    **{
-        f"folder to {form}": partial(process, source="a folder", form=form, frames=(100, 1000))
-        for form in ("json", "coco", "csv", "yolo")
-    },
-    "drawing": partial(process, source="a folder", form="jpg", frames=(20, 200)),
+JOB_RACES: dict[str, Callable[[Draw, Place], Race]] = {
+    "folder": partial(process, source="a folder", form="jsonl", count=5000),
+    "low score": partial(process, source="a folder", form="jsonl", count=1000, score=0.001),
+    "pipe": partial(process, source="a pipe", form="jsonl", count=1000),
+    "drawing": partial(process, source="a folder", form="jpg", count=500),
+}
+FORMAT_RACES: dict[str, Callable[[Draw, Place], Race]] = {
+    form: partial(process, source="a folder", form=form, count=2000) for form in ("json", "coco", "csv", "yolo")
 }

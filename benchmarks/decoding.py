@@ -169,6 +169,7 @@ RACES: dict[str, Callable[[Draw, Place], Race]] = {
     "anchor maps": partial(maps, title="YOLOv5 maps, with anchors", model="yolov5", function="anchor_maps"),
     "bin maps": partial(maps, title="YOLOv8 maps, with bins", model="yolov8", function="bin_maps"),
     **{each.__name__: each for each in (quantised, objectness_rows, keypoints, masks, priors)},
-    **{each.__name__: each for each in (queries, peaks, second_stage, listed)},
+    **{each.__name__: each for each in (queries, peaks, second_stage)},
 }
+LIST_RACES: dict[str, Callable[[Draw, Place], Race]] = {"listed": listed}
 BATCH_RACES: dict[str, Callable[[Draw, Place], Race]] = {"batches": partial(class_rows, classes=80, batches=(4, 64))}

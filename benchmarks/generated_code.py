@@ -140,7 +140,7 @@ def main() -> int:
     parser.add_argument("--draws", type=int, default=3, help="frames of each kind, from small to large")
     given, results = parser.parse_args(), defaultdict(list)
     print(f"| Frame | C, ms | JavaScript, ms | Python, ms | {' | '.join(TARGETS)} |\n" + "| --- " * 8 + "|")
-    for kind, make in decoding.RACES.items():
+    for kind, make in (decoding.RACES | decoding.LIST_RACES).items():
         for number in range(given.draws * any(word in kind for word in given.words or [""])):
             race = make(Draw([given.seed, zlib.crc32(kind.encode())], number, given.draws), Place("cpu"))
             with tempfile.TemporaryDirectory() as folder:

@@ -24,18 +24,22 @@ class Group(NamedTuple):
     must: float
     aim: float
     row_must: float = 0.9
+    draws: int | None = None  # if `--draws` does not apply
 
 
 _DECODING = decoding.RACES | decoding.BATCH_RACES
 GROUPS = {
     "cpu": {
         "NMS": Group(suppression.RACES, 3, 5),
-        "operators": Group(operators.RACES, 2, 3),
-        "single frames": Group(decoding.RACES, 1.5, 2.5),
+        "plain NMS": Group(suppression.PLAIN_RACES, 1.2, 2),
+        "operators": Group(operators.RACES, 2.2, 3),
+        "single frames": Group(decoding.RACES, 2, 3),
+        "finished lists": Group(decoding.LIST_RACES, 1, 2),
         "batches": Group(decoding.BATCH_RACES, 1.5, 2.5),
         "rarer forms": Group({"blocked": decoding.blocked, "vote": operators.vote}, 1.5, 2.5),
-        "a process for one frame": Group(commands.FRAME_RACES, 0.5, 0.7, row_must=0.5),
-        "a process for many": Group(commands.RACES, 0.9, 1.5),
+        "whole jobs": Group(commands.JOB_RACES, 1.5, 2.5, row_must=1.1, draws=1),
+        "each format": Group(commands.FORMAT_RACES, 1, 2, draws=1),
+        "a process for one frame": Group(commands.FRAME_RACES, 0.5, 0.7, row_must=0.5, draws=1),
     },
     "gpu": {"all": Group(suppression.RACES | operators.RACES | _DECODING, 2, 4)},
     "cuda": {"tensors to boxes": Group(_DECODING, 2, 4)},
@@ -43,7 +47,7 @@ GROUPS = {
 
 
 def _results(group: Group, place: Place, seed: int, draws: int) -> list[harness.Result]:
-    results = []
+    results, draws = [], group.draws or draws
     for kind, make in group.races.items():
         for number in range(draws):
             if result := harness.run(make(Draw([seed, zlib.crc32(kind.encode())], number, draws), place)):

@@ -1,4 +1,4 @@
-"""A script that does what the command does for YOLOv8: python script_peer.py INPUT [FORMAT] [OUTPUT] [PHOTOS]
+"""A script that does what the command does for YOLOv8: python script_peer.py INPUT [FORMAT] [OUTPUT] [PHOTOS] [SCORE]
 
 The input is a folder or a file, or - for a pipe. The format is jsonl, json, coco, yolo, csv or jpg.
 """
@@ -25,10 +25,10 @@ def frames(source: str) -> Iterator[tuple[str, Any]]:
         yield from ((file.stem, np.load(file)) for file in files)
 
 
-def main(source: str, form: str = "jsonl", output: str = "", photos: str = "") -> None:
+def main(source: str, form: str = "jsonl", output: str = "", photos: str = "", least_score: str = "0.25") -> None:
     rows: list[Any] = []
     for number, (name, x) in enumerate(frames(source)):
-        found = list(zip(*(part.tolist() for part in class_rows(x[0], 0.25)), strict=True))
+        found = list(zip(*(part.tolist() for part in class_rows(x[0], float(least_score))), strict=True))
         if form in ("jsonl", "json"):
             record = {"detections": [{"box": box, "score": score, "class_id": at} for box, score, at in found]}
             print(json.dumps(record), flush=True) if form == "jsonl" else rows.append(record)

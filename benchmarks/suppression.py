@@ -16,8 +16,8 @@ _LEAST_SCORE = 0.01
 """Of soft NMS."""
 
 
-def _crowd(draw: Draw, most: int) -> tuple[Array, Array, str]:
-    count, side = draw.size(100, most), draw.one_of(640, 640, draw.between(1280, 4000))
+def _crowd(draw: Draw, most: int, least: int = 100) -> tuple[Array, Array, str]:
+    count, side = draw.size(least, most), draw.one_of(640, 640, draw.between(1280, 4000))
     return *draw.crowd(count, side, draw.between(5, 40)), f"{count:,} boxes in {side} px"
 
 
@@ -43,8 +43,8 @@ def _nearly_same(ours: Any, theirs: Any) -> None:
     assert len(np.setxor1d(_indices(ours), _indices(theirs))) <= len(_indices(ours)) // 100
 
 
-def hard(draw: Draw, place: Place) -> Race:
-    (boxes, scores, text), iou = _crowd(draw, 30_000), draw.one_of(0.45, 0.5, 0.7)
+def hard(draw: Draw, place: Place, least: int = 100, most: int = 30_000) -> Race:
+    (boxes, scores, text), iou = _crowd(draw, most, least), draw.one_of(0.45, 0.5, 0.7)
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
     return Race(
         f"hard NMS at {iou}, {text}",
@@ -129,3 +129,4 @@ RACES: dict[str, Callable[[Draw, Place], Race]] = {
     "gaussian": partial(soft, method="gaussian"),
     **{each.__name__: each for each in (diou, fast, oriented, weighted, merge)},
 }
+PLAIN_RACES = {"plain": partial(hard, least=300, most=3_000)}
