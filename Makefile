@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 DEMO := region examples/data/yolo-fastest --model examples/models/yolo-fastest.toml --image examples/data/astronaut.png
-FIND_DEVICE := from detectpp.devices.opencl.discovery import first_working; first_working("auto")
+FIND_DEVICE := from detectpp.devices.drivers.discovery import first_working; first_working("auto")
 EMULATED_PYTEST := -m pytest -q -p no:cacheprovider
 
 .PHONY: demo test test-arm test-windows lint driver
@@ -28,6 +28,7 @@ lint: .venv/has-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Downloads a driver only where no OpenCL device works.
 driver: .venv/has-detectpp

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detectpp import Decoder
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from harness import Call, Peer, Race
 from places import Place
 from workloads import Draw, shape_text

@@ -24,12 +24,12 @@ import numpy as np
 
 import decoding
 import harness
-from detectpp.arrays import Array
 from detectpp.codegen.formulas import scan
 from detectpp.codegen.formulas.common import SCORE_THRESHOLD
 from detectpp.codegen.functions import Body
 from detectpp.codegen.program import Program, outputs_of
 from detectpp.codegen.project import files_of
+from detectpp.core.array_types import Array
 from detectpp.decoding.frame import frame_of
 from places import Place
 from workloads import Draw

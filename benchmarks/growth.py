@@ -9,7 +9,7 @@ import numpy as np
 from decoding import channels_first
 from detectpp import Decoder, Detections, ops
 from detectpp.comparison.boxes import Tolerances, match_boxes
-from detectpp.io.records import Record
+from detectpp.io.detections.records import Record
 from harness import Call, medians
 from workloads import Draw
 

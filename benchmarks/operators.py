@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from detectpp import ops
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from harness import Call, Race, on_host
 from places import Place
 from workloads import Draw, shape_text

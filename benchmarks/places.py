@@ -5,7 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from harness import Call, Peer
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from detectpp import ops
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from harness import Call, Peer, Race, on_host
 from places import Place
 from workloads import Draw

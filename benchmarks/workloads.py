@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.decoding.slots import layouts
 from detectpp.models.load import preset
 

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from detectpp import checks
-from detectpp.arrays import Tensor
-from detectpp.checks import Pair
+from detectpp.core import checks
+from detectpp.core.array_types import Tensor
+from detectpp.core.checks import Pair
+from detectpp.core.geometry import Size
+from detectpp.core.timing import stage
 from detectpp.decoding import pinned, results
 from detectpp.decoding.declared import as_declared
 from detectpp.decoding.frame import ALL_ZEROS, Frame, frame_of
@@ -20,14 +22,12 @@ from detectpp.decoding.unpack import is_packed, unpack
 from detectpp.detections import Detections
 from detectpp.devices import DeviceChoice
 from detectpp.errors import InputError
-from detectpp.geometry import Size
 from detectpp.io.files import Guard, Output
-from detectpp.io.tensors import is_named
+from detectpp.io.tensors.headerless import is_named
 from detectpp.models import keys
 from detectpp.models.candidates import CandidateModels, candidate_models
 from detectpp.models.load import ModelSource, with_options
 from detectpp.models.spec import ModelSpec
-from detectpp.timing import stage
 
 if TYPE_CHECKING:  # `evidence` and `diagnosis` are imported where they are used, since a pinned model needs neither
     from detectpp.evidence.settled import SpotCheck

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from detectpp import geometry
-from detectpp.arrays import Array
+from detectpp.core import geometry
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.errors import InputError
-from detectpp.geometry import Size
 
 VISIBLE = 0.5
 """A keypoint with at least this visibility is drawn and counted."""

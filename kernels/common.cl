@@ -15,7 +15,7 @@
 #endif
 
 #if LANES > 1 && defined(__clang__)
-#include "inlined.cl"
+#include "common_builtins.cl"
 #endif
 
 #ifdef INPUT_HALF

@@ -1,6 +1,6 @@
 // The keypoints or mask coefficients of the boxes that NMS kept. Most models have none, and never build this file.
 
-#include "heads.cl"
+#include "decode_heads.cl"
 
 // Reads the keypoints or mask coefficients of the survivors that came from this head.
 // A group takes one image, and a work-item one field at a time. gathered: [survivors, fields].

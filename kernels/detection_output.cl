@@ -2,7 +2,7 @@
 // conf: [batch, num_priors, num_classes]. loc: 4 codes for each prior, or for each score.
 // priors, variances: [num_priors, 4].
 
-#include "pile.cl"
+#include "nms_candidates.cl"
 
 kernel void detection_output(global const input_t *loc, global const input_t *conf, global const float *priors,
                              global const float *variances, global Candidate *pile, global Tally *tallies,

@@ -3,7 +3,7 @@
 //
 // rows, columns: for each of the picture's, the first of three cells that it blends, and their weights.
 
-#include "lanes.cl"
+#include "common_lanes.cl"
 
 typedef struct {
     int left, top, right, bottom;  // in pixels

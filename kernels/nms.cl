@@ -1,13 +1,13 @@
 // Non-maximum suppression of a pile, built for one METHOD and for ORIENTED boxes or upright ones.
 // Memory is linear in the candidates, and the counts come from the tallies, so the host waits for nothing.
 
-#include "suppress.cl"
+#include "nms_suppress.cl"
 
 // A group takes one image: it sorts the candidates into runs of rivals (a class, or all), suppresses in each, ranks the
 // survivors, and appends the best of them to those of the other images.
 // pile: [images, capacity]. keys: [2, images, capacity]. room: 7 floats for each slot of the pile.
 // shapes: [images, capacity], for oriented boxes on a CPU, or null.
-// lists: those of `thin.cl` after its `rounds`, or null.
+// lists: those of `nms_gpu_prefilter.cl` after its `rounds`, or null.
 // It also clears the tallies of the next call, which saves that a command.
 kernel void nms(global const Rule *given, global Candidate *pile, global Tally *tallies,
                 global Tally *next_tallies, global Key *keys, global float *room, global Shape *shapes,

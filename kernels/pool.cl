@@ -3,7 +3,7 @@
 // are laid out alike; indices is null unless wanted. With `tensor_index`, indices count from the start of
 // the NCHW tensor instead of the plane.
 
-#include "lanes.cl"
+#include "common_lanes.cl"
 
 INLINE int plane_start(int plane, int cells, int pack) { return plane / pack * cells * pack + plane % pack; }
 

@@ -1,7 +1,7 @@
 // Piles up Faster R-CNN's region proposals. A work-item takes a stretch of one anchor's cells.
 // scores: [batch, 2, num_anchors, cells]. deltas: [batch, num_anchors, 4, cells]. anchors: [num_anchors] sizes.
 
-#include "pile.cl"
+#include "nms_candidates.cl"
 
 kernel void proposal(global const input_t *scores, global const input_t *deltas, global const float2 *anchors,
                      global Candidate *pile, global Tally *tallies, int capacity, int batch, int num_anchors,

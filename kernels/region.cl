@@ -1,7 +1,7 @@
 // The YOLO region layer's activations, and the rows of boxes that `yolo_decode` makes of them.
 // Channel a * entries + e is entry e of anchor a; entries = coords + 1 + classes.
 
-#include "lanes.cl"
+#include "common_lanes.cl"
 
 #define KEPT_CLASSES (LANES > 1 ? 128 : 1)  // whose exponentials a softmax keeps, rather than find them twice
 

@@ -3,7 +3,7 @@
 // y: [num_rois, depth, out_height, out_width].
 // An image must be in the batch or -1, and |coordinate * scale| <= 2^24. The host sees to that, or else `roi_check`.
 
-#include "bins.cl"
+#include "roipool_bins.cl"
 
 #define PSROI_AVERAGE 0
 #define PSROI_BILINEAR 1

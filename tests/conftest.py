@@ -9,8 +9,8 @@ from hypothesis import HealthCheck, settings
 
 import helpers
 from detectpp.devices import select
+from detectpp.devices.drivers.discovery import first_working
 from detectpp.devices.opencl.device import OpenCL
-from detectpp.devices.opencl.discovery import first_working
 from detectpp.devices.opencl.runtime import Runtime, Tuning
 
 pytest.register_assert_rewrite("generated")

@@ -12,7 +12,7 @@ from functools import partial
 import numpy as np
 import pyopencl as cl
 
-from detectpp.devices.cuda import dlpack, driver
+from detectpp.core.cuda import dlpack, driver
 
 PAGE = 2**14
 _Handover = ctypes.CFUNCTYPE(c_int32, c_void_p, c_uint32, ctypes.POINTER(c_void_p), c_uint32, c_void_p, c_void_p)

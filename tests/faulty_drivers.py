@@ -7,7 +7,7 @@ from pathlib import Path
 def in_every_process(*changes):
     """Variables that apply the changes to the command, and also to the process in which it checks a driver."""
     folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
-    imports = "import ctypes, os, signal, sys, time, detectpp\nfrom detectpp.devices.opencl import discovery, verdicts"
+    imports = "import ctypes, os, signal, sys, time, detectpp\nfrom detectpp.devices.drivers import discovery, verdicts"
     (folder / "sitecustomize.py").write_text("\n".join([imports, *changes]))
     return {"PYTHONPATH": str(folder)}
 
@@ -23,10 +23,10 @@ sources._read = lambda name, read=sources._read: read(name).replace({old!r}, {ne
 def during_check(statement):
     """A check that does this, and nothing else."""
     return f"""
-from detectpp import selfcheck
+from detectpp.selfcheck import cases
 def check(device):
     {statement}
-selfcheck.CHECKS = {{"planted": check}}
+cases.CHECKS = {{"planted": check}}
 """
 
 
@@ -47,7 +47,7 @@ pyopencl.Program.build = build
 
 NO_DRIVER = """
 import pyopencl
-from detectpp.devices.opencl import installed
+from detectpp.devices.drivers import installed
 pyopencl.get_platforms, installed.library = list, lambda: None
 """
 OLD_COMPILER = failing_build("error: unknown target CPU 'generic'")
@@ -71,6 +71,6 @@ OpenCL.detect = detect
 """
 UNTESTED = "discovery._TESTED = {}"
 FEW_CHECKS = """
-from detectpp import selfcheck
-selfcheck.CHECKS = {name: selfcheck.CHECKS[name] for name in ("nms", "nms, many")}
+from detectpp.selfcheck import cases
+cases.CHECKS = {name: cases.CHECKS[name] for name in ("nms", "nms, many")}
 """

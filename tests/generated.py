@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from detectpp.io import rle
+from detectpp.io.detections import rle
 from helpers import invoke
 
 LANGUAGES = ("c", "js", "python")

@@ -16,9 +16,9 @@ import numpy as np
 import pytest
 
 from detectpp.cli.app import make_app
-from detectpp.io.drawing import annotate_record
-from detectpp.io.records import Record
-from detectpp.io.style import Style
+from detectpp.drawing.annotate import annotate_record
+from detectpp.drawing.style import Style
+from detectpp.io.detections.records import Record
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"

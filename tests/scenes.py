@@ -7,7 +7,7 @@ import numpy as np
 
 from detectpp import ops
 from detectpp.devices.reference.nms import overlaps
-from detectpp.tiling import windows_for
+from detectpp.tiling.windows import windows_for
 
 
 class Scene(NamedTuple):

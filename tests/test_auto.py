@@ -8,7 +8,7 @@ import pytest
 
 from detectpp import DeviceError, devices, ops
 from detectpp.devices.auto import Auto
-from detectpp.devices.opencl import discovery, short_runs
+from detectpp.devices.drivers import discovery, short_runs
 from detectpp.devices.selection import CANDIDATE, Survivors
 
 

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from detectpp import __version__, ops
-from detectpp.io.colours import colour_of
+from detectpp.drawing.colours import colour_of
 from helpers import PHOTO, assert_close, npy
 
 X = np.random.default_rng(0).normal(size=(1, 8, 10, 20)).astype(np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detectpp.io import rle
+from detectpp.io.detections import rle
 from helpers import flat_v8
 
 MASK = np.zeros((50, 100), bool)

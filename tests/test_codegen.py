@@ -11,7 +11,7 @@ import pytest
 
 import generated
 from detectpp import InputError
-from detectpp.geometry import place
+from detectpp.core.geometry import place
 from generated import LANGUAGES, SANITIZED, STRICT, output_of, tool
 from helpers import DEMO, HEADS, flat_v8, invoke, run_here, words
 from test_codegen_presets import check, quantised, sample

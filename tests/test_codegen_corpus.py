@@ -9,7 +9,7 @@ import pytest
 
 import generated
 import real
-from detectpp.io.tensors import list_files, read_bundles
+from detectpp.io.tensors.reader import list_files, read_bundles
 from helpers import run_here
 from test_corpus import FAMILIES, Family
 

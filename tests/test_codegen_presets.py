@@ -7,9 +7,9 @@ import pytest
 
 import generated
 from detectpp import Decoder
+from detectpp.core.geometry import RESIZES
 from detectpp.decoding.priors import prior_boxes
 from detectpp.decoding.slots import layouts
-from detectpp.geometry import RESIZES
 from detectpp.models.load import preset
 from detectpp.ops.nms import ALL_METHODS
 from helpers import run_here, words

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from detectpp.io import rle
+from detectpp.io.detections import rle
 from helpers import npy
 
 

@@ -11,8 +11,10 @@ import pytest
 import fake_cuda
 from conftest import open_device
 from cuda_cases import BOXES, CALLS, CLASSES, HEAD, MAPS, SCORES, assert_same_detections, assert_same_results, noise
-from detectpp import Decoder, DeviceError, InputError, arrays, ops
-from detectpp.devices.cuda import blocks, cards, driver, sharing
+from detectpp import Decoder, DeviceError, InputError, ops
+from detectpp.core import arrays
+from detectpp.core.cuda import driver
+from detectpp.devices.cuda import blocks, cards, sharing
 from fake_cuda import Interfaced, Packed
 from released import make
 
@@ -272,5 +274,5 @@ def test_results_beside_pyopencl_arrays_reuse_memory(opencl):
 
 
 def test_numpy_arrays_load_nothing_for_cuda():
-    code = "import sys, detectpp; detectpp.ops.nms([[0, 0, 1, 1]], [1]); print('detectpp.devices.cuda' in sys.modules)"
+    code = "import sys, detectpp; detectpp.ops.nms([[0, 0, 1, 1]], [1]); print('detectpp.core.cuda' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "False\n"

@@ -9,7 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from detectpp import Decoder, InputError, timing
+from detectpp import Decoder, InputError
+from detectpp.core import timing
 from helpers import FASTEST, HEADS, assert_same, flat_v8
 
 CAT = (100, 200, 40, 20, 15, 0.9)

@@ -9,9 +9,9 @@ import pytest
 from PIL import Image
 
 from detectpp import Detections
-from detectpp.io import rle
-from detectpp.io.colours import colour_of
-from detectpp.io.style import Style
+from detectpp.drawing.colours import colour_of
+from detectpp.drawing.style import Style
+from detectpp.io.detections import rle
 from helpers import annotate, npy
 
 NO_LINES = Style(line_width=0)

@@ -12,9 +12,11 @@ from platformdirs import user_data_path
 
 import helpers
 from conftest import open_device
-from detectpp import DeviceError, selfcheck
-from detectpp.devices.opencl import discovery, installed, pocl
-from detectpp.devices.opencl.verdicts import crash_name, may_be_shortage
+from detectpp import DeviceError
+from detectpp.devices.drivers import discovery, installed
+from detectpp.devices.drivers.verdicts import crash_name, may_be_shortage
+from detectpp.devices.opencl import pocl
+from detectpp.selfcheck import cases
 from faulty_drivers import (
     ABORTS_IN_THE_PROBE,
     BROKEN_FILL,
@@ -89,7 +91,7 @@ def test_a_failing_driver_is_told_to_have_the_full_profile(cli, opencl):
 
 
 def test_no_linker(cli, pocl_alone, tmp_path):
-    without_its_own = patched("from detectpp.devices.opencl import discovery; discovery.Listed.installed = False")
+    without_its_own = patched("from detectpp.devices.drivers import discovery; discovery.Listed.installed = False")
     variables = {"PATH": str(tmp_path), "POCL_CACHE_DIR": str(tmp_path)}
     assert_falls_back(cli, "install binutils", env=variables, prefix=without_its_own)
 
@@ -141,7 +143,7 @@ def test_a_device_by_index_or_name(cli, opencl):
 
 
 def test_the_self_check_passes(kernels):
-    assert selfcheck.faults(kernels) == []
+    assert cases.faults(kernels) == []
 
 
 def test_the_self_check_can_fail(cli, opencl):
@@ -248,7 +250,7 @@ def test_arrays_on_a_faulty_driver_are_refused(cli, cache):
     code = """
 import numpy as np, pyopencl as cl, pyopencl.array
 from detectpp import ops
-from detectpp.devices.opencl import discovery
+from detectpp.devices.drivers import discovery
 context = cl.Context([discovery.listed()[0].handle])
 queue = cl.CommandQueue(context)
 ops.nms(*(cl.array.to_device(queue, np.ones(shape, np.float32)) for shape in [(1, 4), 1]))

@@ -11,7 +11,8 @@ import pytest
 import safetensors.numpy
 
 from detectpp import Decoder, InputError
-from detectpp.io.tensors import list_files, raw_forms, read_arrays, read_bundles
+from detectpp.io.tensors.headerless import raw_forms
+from detectpp.io.tensors.reader import list_files, read_arrays, read_bundles
 from helpers import flat_v8, npy, run_here
 
 FRAME = flat_v8((100.5, 60, 40, 60, 1, 0.875), classes=3, rows=525)

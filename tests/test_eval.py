@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from detectpp.io import rle
+from detectpp.io.detections import rle
 from helpers import FASTEST, without
 
 CATEGORIES = {3: "cat", 7: "dog", 9: "unseen"}

@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 
-from detectpp.io import rle
-from detectpp.io.polygons import outline
+from detectpp.io.detections import rle
+from detectpp.io.detections.polygons import outline
 from helpers import flat_v8
 
 MASK = np.zeros((50, 100), bool)

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from detectpp import InputError
-from detectpp.geometry import RESIZES, place
+from detectpp.core.geometry import RESIZES, place
 
 sizes = st.tuples(st.integers(1, 5001), st.integers(1, 5001))
 

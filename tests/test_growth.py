@@ -13,11 +13,12 @@ import pytest
 
 import awkward
 import helpers
-from detectpp import Decoder, ops, selfcheck
+from detectpp import Decoder, ops
+from detectpp.core.neighbours import BoxTree
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime, Tuning
-from detectpp.io import rle
-from detectpp.neighbours import BoxTree
+from detectpp.io.detections import rle
+from detectpp.selfcheck import cases
 from helpers import assert_same, flat_v8, npy
 from test_kernels import agree, noise, regions
 
@@ -75,7 +76,7 @@ def test_a_launch_may_get_a_smaller_group(opencl, group):
     runtime = Runtime(opencl.runtime.context, opencl.runtime.device, Tuning(64, 1, 1, 128))
     runtime.most_items = group
     for name in ("nms", "pool, global max", "roi_max"):
-        got, expected = (selfcheck.CHECKS[name](each) for each in (OpenCL(runtime), "numpy"))
+        got, expected = (cases.CHECKS[name](each) for each in (OpenCL(runtime), "numpy"))
         np.testing.assert_array_equal(got, expected)
 
 

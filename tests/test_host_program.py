@@ -7,7 +7,8 @@ import sys
 
 import pytest
 
-from detectpp.devices.opencl import discovery, host
+from detectpp.devices.drivers import discovery
+from detectpp.devices.opencl import host
 from detectpp.devices.opencl.device import OpenCL
 
 PROGRAM = """

@@ -15,7 +15,8 @@ from pathlib import Path
 import pytest
 
 import helpers
-from detectpp.devices.opencl import installed, pocl
+from detectpp.devices.drivers import installed
+from detectpp.devices.opencl import pocl
 from faulty_drivers import FEW_CHECKS, LOSES_BOXES, NO_DRIVER, during_check, in_every_process
 from helpers import DEMO, ROOT
 
@@ -236,7 +237,7 @@ def test_the_real_driver_is_preferred_needs_no_linker_and_keeps_its_llvm_private
     code = """
 import ctypes
 from detectpp import ops
-from detectpp.devices.opencl import discovery
+from detectpp.devices.drivers import discovery
 (device,) = [device for device in discovery.listed() if device.installed]
 ops.nms([[0, 0, 1, 1]], [1], device=device.opened)
 earlier = discovery.listed()[: discovery.listed().index(device)]

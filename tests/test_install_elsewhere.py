@@ -11,7 +11,7 @@ import pytest
 
 import helpers
 from detectpp import DeviceError
-from detectpp.devices.opencl import installed, intel_download
+from detectpp.devices.drivers import installed, intel_download
 from faulty_drivers import FEW_CHECKS, NO_DRIVER, in_every_process
 from helpers import DEMO
 
@@ -35,7 +35,7 @@ platform.machine, sysconfig.get_platform = lambda: {machine!r}, lambda: "win-{ma
     ids=["macOS", "32-bit Arm", "Windows on Arm"],
 )
 def test_a_download_that_cannot_work_is_neither_advised_nor_started(cli, system, cure):
-    variables = in_every_process(NO_DRIVER, system, "sys.modules['detectpp.devices.opencl.installer'] = None")
+    variables = in_every_process(NO_DRIVER, system, "sys.modules['detectpp.devices.drivers.installer'] = None")
     warning = cli("region", *DEMO, "--device auto", env=variables).err
     refusal = cli("devices --install", env=variables, status=1).err
     assert cure in warning and "--install" not in warning

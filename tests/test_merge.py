@@ -9,7 +9,7 @@ import pytest
 import awkward
 import scenes
 from detectpp import Decoder, InputError, ops
-from detectpp.tiling import windows_for
+from detectpp.tiling.windows import windows_for
 from helpers import flat_v8
 
 NESTED = np.array([[0, 0, 100, 100], [80, 10, 110, 30], [200, 0, 240, 40]], np.float32)  # IoS 2/3, IoU 0.04

@@ -170,7 +170,7 @@ def test_no_code_names_a_preset():
     for file in Path(detectpp.__file__).parent.rglob("*.py"):
         texts = {node.value for node in ast.walk(ast.parse(file.read_text("utf-8"))) if isinstance(node, ast.Constant)}
         # `rfcn` is also a convention of the ROI operators, and the self-check decodes some presets.
-        assert file.name == "selfcheck.py" or texts & set(preset_names()) <= {"decoded", "rfcn"}, file
+        assert file.parent.name == "selfcheck" or texts & set(preset_names()) <= {"decoded", "rfcn"}, file
 
 
 @pytest.mark.parametrize(

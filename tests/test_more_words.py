@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from detectpp import Decoder, InputError, ops
+from detectpp.core.geometry import place
 from detectpp.decoding.priors import prior_boxes
-from detectpp.geometry import place
 from detectpp.models.load import preset
 from helpers import flat_v8
 

@@ -9,12 +9,13 @@ from hypothesis import strategies as st
 from PIL import Image
 
 import awkward
-from detectpp import Detections, geometry
+from detectpp import Detections
 from detectpp.comparison import closest
 from detectpp.comparison.boxes import Tolerances, match_boxes
+from detectpp.core import geometry
+from detectpp.core.neighbours import BoxIndex, BoxTree, ordered_corners
 from detectpp.devices.reference.nms import overlaps
-from detectpp.io.records import Record
-from detectpp.neighbours import BoxIndex, BoxTree, ordered_corners
+from detectpp.io.detections.records import Record
 from helpers import annotate
 
 BOXES = st.tuples(*[st.floats(allow_nan=False, width=32) | st.integers(-40, 40)] * 4)

@@ -13,7 +13,7 @@ pytestmark = pytest.mark.skipif(
 
 SCRIPT = """
 import pyopencl as cl
-from detectpp import selfcheck
+from detectpp.selfcheck import cases
 from detectpp.devices.opencl import runtime, sources
 from detectpp.devices.opencl.device import OpenCL
 
@@ -21,12 +21,12 @@ from detectpp.devices.opencl.device import OpenCL
 (platform,) = cl.get_platforms()
 (handle,) = platform.get_devices()
 assert platform.name == "Oclgrind"
-print(selfcheck.faults(OpenCL(runtime.Runtime(cl.Context([handle]), handle, runtime.{tuning}))))
+print(cases.faults(OpenCL(runtime.Runtime(cl.Context([handle]), handle, runtime.{tuning}))))
 """
 PLANTED = """
 read = sources._read
-sources._read = lambda name: read(name).replace("sync_group();", "" if name == "fastpool.cl" else "sync_group();")
-selfcheck.CHECKS = {"wide": selfcheck.CHECKS["pool, wide"]}
+sources._read = lambda name: read(name).replace("sync_group();", "" if name == "pool_fast.cl" else "sync_group();")
+cases.CHECKS = {"wide": cases.CHECKS["pool, wide"]}
 """
 
 

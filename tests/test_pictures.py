@@ -7,10 +7,10 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image, ImageOps
 
 from detectpp import Detections
-from detectpp.io import rle
-from detectpp.io.colours import colour_of
-from detectpp.io.lettering import lettered
-from detectpp.io.photos import photo_at, read_pixels
+from detectpp.drawing.colours import colour_of
+from detectpp.drawing.lettering import lettered
+from detectpp.io.detections import rle
+from detectpp.io.media.photos import photo_at, read_pixels
 from helpers import annotate
 
 GREY = (np.arange(24 * 32).reshape(24, 32) // 4).astype(np.uint8)

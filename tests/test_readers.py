@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as generate
 
 from detectpp import Decoder, InputError
-from detectpp.io import formats
-from detectpp.io.records import read_frames, to_json
-from detectpp.io.tensors import read_arrays
+from detectpp.io.detections import formats
+from detectpp.io.detections.records import read_frames, to_json
+from detectpp.io.tensors.reader import read_arrays
 from detectpp.models.load import preset_names
 from helpers import npy
 

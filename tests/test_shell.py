@@ -12,8 +12,8 @@ import pytest
 
 import helpers
 from detectpp.cli.wildcards import expand
+from detectpp.core.shell import command_line, windows_command_line
 from detectpp.models.load import preset_text
-from detectpp.shell import command_line, windows_command_line
 from helpers import flat_v8, npy
 
 CAT = flat_v8((50, 50, 20, 20, 15, 0.9))

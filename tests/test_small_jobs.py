@@ -18,7 +18,7 @@ DEVICES = """
 import os
 {before}
 from detectpp import devices
-from detectpp.devices.opencl import discovery
+from detectpp.devices.drivers import discovery
 device = devices.select("cpu")
 tied = [task for task in os.listdir("/proc/self/task") if os.sched_getaffinity(int(task)) != os.sched_getaffinity(0)]
 names = [each.name for each in discovery.listed()]

@@ -9,8 +9,9 @@ from PIL import Image
 
 import scenes
 from detectpp import Detections
-from detectpp.io import rle
-from detectpp.tiling import Mosaic, windows_for
+from detectpp.io.detections import rle
+from detectpp.tiling.mosaic import Mosaic
+from detectpp.tiling.windows import windows_for
 from helpers import flat_v8, npy
 
 TRUTH = [[100, 100, 160, 180], [400, 300, 800, 600], [900, 20, 1000, 90]]

@@ -11,7 +11,7 @@ import yaml
 from PIL import Image
 from pycocotools.coco import COCO
 
-from detectpp.io import rle
+from detectpp.io.detections import rle
 from helpers import DEMO, PHOTO
 
 MASK = np.zeros((50, 100), bool)

@@ -12,9 +12,9 @@ import av
 import numpy as np
 import pytest
 
-from detectpp.io.colours import colour_of
-from detectpp.io.sound import add_track
-from detectpp.io.video import open_video
+from detectpp.drawing.colours import colour_of
+from detectpp.io.media.sound import add_track
+from detectpp.io.media.video import open_video
 from helpers import npy, start, without
 
 BACKGROUND = (160, 60, 40)

@@ -8,7 +8,6 @@ from typing import Annotated
 
 import numpy as np
 
-from detectpp import arrays, checks
 from detectpp.cli import console
 from detectpp.cli.model_options import Anchors, Classes, Force, ModelName, Rows, Storage, TensorsPerFrame, model_keys
 from detectpp.cli.options import Filtering, Headerless, Overwrite, Running, Space, argument, choice, option
@@ -18,15 +17,16 @@ from detectpp.codegen.formulas.fields import Output
 from detectpp.codegen.languages import PRINTERS
 from detectpp.codegen.program import Program, outputs_of
 from detectpp.codegen.project import Example, files_of
+from detectpp.core import arrays, checks
+from detectpp.core.geometry import Size
 from detectpp.decoder import Decoded, Decoder, Photos
 from detectpp.decoding import pinned
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading
 from detectpp.detections import Detections
 from detectpp.errors import InputError, about
-from detectpp.geometry import Size
 from detectpp.io.files import Guard
-from detectpp.io.tensors import inside, list_files
+from detectpp.io.tensors.reader import inside, list_files
 from detectpp.models.load import with_options
 from detectpp.streams.dumps import read_frames
 from detectpp.streams.frames import FileFrame

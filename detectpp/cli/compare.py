@@ -9,7 +9,6 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from detectpp import checks
 from detectpp.cli import console
 from detectpp.cli.options import Headerless, Running, Space, argument, choice, option
 from detectpp.cli.outputs import Outputs
@@ -17,13 +16,14 @@ from detectpp.cli.pictures import Pictures
 from detectpp.cli.stored import categories_of
 from detectpp.comparison.boxes import KINDS, Match, Tolerances, match_boxes
 from detectpp.comparison.images import Pairing, pair_images
+from detectpp.core import checks
+from detectpp.core.geometry import size_text
 from detectpp.detections import Detections
+from detectpp.drawing.colours import style_of
 from detectpp.errors import InputError, about
-from detectpp.geometry import size_text
-from detectpp.io.colours import style_of
+from detectpp.io.detections.json_text import numbers
+from detectpp.io.detections.records import Record, read_frames
 from detectpp.io.files import STANDARD, Guard, name_of
-from detectpp.io.json_text import numbers
-from detectpp.io.records import Record, read_frames
 
 log = logging.getLogger("detectpp")
 

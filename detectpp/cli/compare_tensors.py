@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp import checks
 from detectpp.cli import console
 from detectpp.comparison.boxes import Tolerances
 from detectpp.comparison.dumps import Dump, Entry, pair_tensors, sides
 from detectpp.comparison.rows import RowDifference, row_difference
 from detectpp.comparison.tensors import UNEXPLAINED, Aligned, Quant, aligned, difference
+from detectpp.core import checks
 from detectpp.decoding.frame import Frame
 from detectpp.errors import InputError
-from detectpp.io.tensors import RawForm
+from detectpp.io.tensors.headerless import RawForm
 from detectpp.models.candidates import CandidateModels, candidate_models
 from detectpp.streams.frames import MOST_TENSORS
 

@@ -12,8 +12,8 @@ from time import perf_counter
 from typing import TYPE_CHECKING, TypeVar
 
 from detectpp import __version__
+from detectpp.core.timing import Profile, progress_log
 from detectpp.errors import about
-from detectpp.timing import Profile, progress_log
 
 if TYPE_CHECKING:
     from rich.console import Console

@@ -5,28 +5,29 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Annotated, Any
 
-from detectpp import arrays, checks, ops
+from detectpp import ops
 from detectpp.cli import console
 from detectpp.cli.model_options import Anchors, Classes, Force, ModelName, Rows, Storage, TensorsPerFrame, model_keys
 from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, option
 from detectpp.cli.outputs import Outputs, tensor_output
 from detectpp.cli.pictures import Pictures
+from detectpp.core import arrays, checks
+from detectpp.core.geometry import Size
+from detectpp.core.timing import timed
+from detectpp.core.vocabulary import Activation
 from detectpp.decoder import Decoder
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Activation
 from detectpp.errors import InputError, about
-from detectpp.geometry import Size
-from detectpp.io import names
-from detectpp.io import tensors as tensor_files
+from detectpp.io.detections.records import Record
 from detectpp.io.files import STANDARD, Guard, is_live, name_of
-from detectpp.io.photos import Photo
-from detectpp.io.records import Record
+from detectpp.io.media import names
+from detectpp.io.media.photos import Photo
+from detectpp.io.tensors import reader as tensor_files
 from detectpp.models.candidates import candidate_models
 from detectpp.models.keys import checked
 from detectpp.streams.dumps import read_frames
 from detectpp.streams.frames import FileFrame
-from detectpp.streams.tiles import TiledPhotos
-from detectpp.timing import timed
+from detectpp.tiling.tile_frames import TiledPhotos
 
 Tiles = Annotated[
     str | None,

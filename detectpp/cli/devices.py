@@ -4,13 +4,13 @@ import os
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-from detectpp import selfcheck
 from detectpp.cli import console
 from detectpp.cli.options import option
 from detectpp.errors import DeviceError
+from detectpp.selfcheck import cases
 
 if TYPE_CHECKING:
-    from detectpp.devices.opencl.discovery import Listed
+    from detectpp.devices.drivers.discovery import Listed
 
 
 def devices(
@@ -23,7 +23,7 @@ def devices(
 
     Example: detectpp devices --check
     """
-    from detectpp.devices.opencl import discovery
+    from detectpp.devices.drivers import discovery
 
     if install:
         _install()
@@ -31,7 +31,7 @@ def devices(
     for index, device in enumerate(discovery.listed()):
         faults = _faults(device, check)
         failed |= bool(faults)
-        sound = f"ok: {len(selfcheck.CHECKS)} checks agree with numpy" if check else "ok"
+        sound = f"ok: {len(cases.CHECKS)} checks agree with numpy" if check else "ok"
         rows.append((index, device.kind, device.name, device.driver, "; ".join(faults) or sound))
     if not rows:
         console.fail(discovery.why_none("cpu"), 0)
@@ -41,13 +41,13 @@ def devices(
 
 
 def _install() -> None:
-    from detectpp.devices.opencl import installed
+    from detectpp.devices.drivers import installed
 
     if other_way := installed.other_way():
         raise DeviceError(f"`install` has no driver that works on this system; {other_way}")
     if not installed.has_installer():
         raise DeviceError(f"`install` needs py-rattler, from the driver extra; run: {installed.install_command()}")
-    from detectpp.devices.opencl import installer
+    from detectpp.devices.drivers import installer
 
     try:
         installer.install(show_progress=sys.stderr.isatty())
@@ -57,11 +57,11 @@ def _install() -> None:
 
 def _faults(device: "Listed", check: bool) -> list[str]:
     """Return what is wrong with a device. An untested driver is checked in another process, as it may crash."""
-    from detectpp.devices.opencl import verdicts
+    from detectpp.devices.drivers import verdicts
 
     if check and not device.trusted:
         fault = verdicts.check_again(device.identity).fault
         return [fault] if fault else []
     if isinstance(device.opened, DeviceError):
         return [str(device.opened)]
-    return selfcheck.faults(device.opened) if check else []
+    return cases.faults(device.opened) if check else []

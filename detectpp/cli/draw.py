@@ -7,21 +7,21 @@ from typing import Annotated
 
 import numpy as np
 
-from detectpp import checks
 from detectpp.cli import console
 from detectpp.cli.options import Running, Space, argument, option
 from detectpp.cli.outputs import Outputs
 from detectpp.cli.pictures import Pictures, on_photo
 from detectpp.cli.stored import LabelFile, named
+from detectpp.core import checks
+from detectpp.core.extras import needing
+from detectpp.core.timing import stage, timed
 from detectpp.errors import InputError, about
-from detectpp.extras import needing
+from detectpp.io.detections.records import Record, read_stored
 from detectpp.io.files import Guard, is_live, name_of
-from detectpp.io.photos import Photo
-from detectpp.io.records import Record, read_stored
+from detectpp.io.media.photos import Photo
 from detectpp.models.labels import Labels, read_labels
 from detectpp.streams import rois
 from detectpp.streams import video as video_streams
-from detectpp.timing import stage, timed
 
 log = logging.getLogger("detectpp")
 
@@ -108,8 +108,8 @@ def _on_video(
     if not outputs.output or len(outputs.output) > 1 or outputs.format:
         raise InputError("`video` writes one video; name it with -o, such as -o boxes.mp4, and give no `format`")
     with needing("av", "`video`"):
-        from detectpp.io.video import VideoOutput, open_video
-    from detectpp.io.drawing import annotate_record
+        from detectpp.io.media.video import VideoOutput, open_video
+    from detectpp.drawing.annotate import annotate_record
 
     style = outputs.style
     records = (record for frame in _frames(detections) for record in frame)

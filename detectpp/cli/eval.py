@@ -6,19 +6,18 @@ import sys
 from collections.abc import Sequence
 from typing import Annotated, Any, NamedTuple
 
-from detectpp import checks
 from detectpp.cli import console
 from detectpp.cli.options import Running, Space, argument, choice, option
 from detectpp.cli.pictures import on_photo
 from detectpp.cli.stored import LabelFile, categories_of, named
 from detectpp.comparison.truths import Annotations, read_truth
+from detectpp.core import checks, skeleton
+from detectpp.core.extras import needing
+from detectpp.core.timing import stage, timed
 from detectpp.errors import InputError, about
-from detectpp.extras import needing
-from detectpp.io import skeleton
+from detectpp.io.detections.records import Record, read_frames
 from detectpp.io.files import name_of
-from detectpp.io.records import Record, read_frames
 from detectpp.models.labels import read_labels
-from detectpp.timing import stage, timed
 
 log = logging.getLogger("detectpp")
 

@@ -3,20 +3,20 @@
 from dataclasses import replace
 from typing import Annotated
 
-from detectpp import checks
 from detectpp.cli import console
 from detectpp.cli.model_options import Classes, ModelName, TensorsPerFrame, model_keys
 from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, option
 from detectpp.cli.pictures import Pictures, on_photo
+from detectpp.core import checks
 from detectpp.decoding.declared import as_declared
 from detectpp.errors import InputError
 from detectpp.fitting import search
 from detectpp.fitting.closeness import Tolerance, usual_tolerance
 from detectpp.fitting.examples import example_of, paired
 from detectpp.fitting.frames import read_frames
-from detectpp.io import records
-from detectpp.io import tensors as tensor_files
+from detectpp.io.detections import records
 from detectpp.io.files import STANDARD, Guard, Output
+from detectpp.io.tensors import reader as tensor_files
 from detectpp.models import keys
 from detectpp.models.candidates import candidate_models
 

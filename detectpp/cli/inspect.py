@@ -9,20 +9,20 @@ from typing import Annotated, Any
 import numpy as np
 import typer
 
-from detectpp import checks
-from detectpp.arrays import Array
 from detectpp.cli import console
 from detectpp.cli.inspect_export import holds_export, show_export
 from detectpp.cli.model_options import Anchors, Classes, Force, ModelName, Rows, Storage, TensorsPerFrame, model_keys
 from detectpp.cli.next_command import NextCommand
 from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, choice, option
 from detectpp.cli.pictures import Pictures
+from detectpp.core import checks
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.diagnosis.report import MOST_IMAGES, SCORE_EDGES, Report
 from detectpp.errors import InputError, about
 from detectpp.evidence.findings import Fault, Finding
-from detectpp.geometry import Size
 from detectpp.io.files import STANDARD, Guard, Output, name_of
-from detectpp.io.tensors import inside, list_files
+from detectpp.io.tensors.reader import inside, list_files
 from detectpp.models.candidates import candidate_models
 from detectpp.streams.dumps import read_frames
 from detectpp.streams.frames import FileFrame

@@ -6,13 +6,13 @@ import sys
 from typing import Any
 
 from detectpp.cli import console
+from detectpp.core.geometry import size_text
+from detectpp.core.shell import command_line
 from detectpp.errors import InputError
-from detectpp.geometry import size_text
-from detectpp.io.tensors import list_files
+from detectpp.io.tensors.reader import list_files
 from detectpp.models.exported import SUFFIXES, has_export_suffix, read_export
 from detectpp.models.exported.facts import ExportFile
 from detectpp.models.exported.graph import Port
-from detectpp.shell import command_line
 
 _MOST_LABELS = 8
 

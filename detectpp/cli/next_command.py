@@ -7,7 +7,7 @@ import typer
 from typer.core import TyperOption
 
 from detectpp.cli import console
-from detectpp.shell import command_line
+from detectpp.core.shell import command_line
 
 
 class _Option(NamedTuple):

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 
 import typer
 
-from detectpp import checks, timing
 from detectpp.cli import console
-from detectpp.geometry import RESIZES
-from detectpp.io.tensors import RawForm, raw_forms
+from detectpp.core import checks, timing
+from detectpp.core.geometry import RESIZES
+from detectpp.io.tensors.headerless import RawForm, raw_forms
 from detectpp.ops.nms import ALL_METHODS, MEASURES
 
 

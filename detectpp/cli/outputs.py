@@ -5,19 +5,21 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Annotated
 
-from detectpp import checks
 from detectpp.cli.options import Overwrite, choice, option
 from detectpp.cli.pictures import Pictures
 from detectpp.cli.stored import categories_of
 from detectpp.cli.table import Table
+from detectpp.core import checks
+from detectpp.drawing.style import CAPTION_PARTS, COLOURINGS, Style
 from detectpp.errors import InputError
-from detectpp.io import formats, routing
-from detectpp.io.coco import Coco, ImageIds
-from detectpp.io.coco_dataset import CocoDataset
+from detectpp.io.detections import formats
+from detectpp.io.detections.coco import Coco, ImageIds
+from detectpp.io.detections.coco_dataset import CocoDataset
+from detectpp.io.detections.yolo import Yolo
 from detectpp.io.files import STANDARD, Guard
-from detectpp.io.style import CAPTION_PARTS, COLOURINGS, Style
-from detectpp.io.writers import Write, detection_output, tensor_output
-from detectpp.io.yolo import Yolo
+from detectpp.outputs import routing
+from detectpp.outputs.pictures import Picture
+from detectpp.outputs.writers import Write, detection_output, tensor_output
 
 __all__ = ["Outputs", "tensor_output"]
 
@@ -94,7 +96,7 @@ class Outputs:
 
     def _encoder(self, format: str, pictures: Pictures) -> formats.Encoder:
         if format in routing.PICTURES:
-            return formats.Picture(format, self.style)
+            return Picture(format, self.style)
         if format == "yolo":
             return Yolo(self.with_scores)
         if format == "coco":

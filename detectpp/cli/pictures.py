@@ -5,16 +5,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
-from detectpp import checks
 from detectpp.cli.options import Space, option
+from detectpp.core import checks
+from detectpp.core.geometry import size_text
 from detectpp.errors import InputError
-from detectpp.geometry import size_text
-from detectpp.io import names
-from detectpp.io.album import Album
+from detectpp.io.detections.records import Record
 from detectpp.io.files import STANDARD, is_live
-from detectpp.io.photo_finder import PhotoFinder
-from detectpp.io.photos import Photo, photo_at
-from detectpp.io.records import Record
+from detectpp.io.media import names
+from detectpp.io.media.album import Album
+from detectpp.io.media.photo_finder import PhotoFinder
+from detectpp.io.media.photos import Photo, photo_at
 
 _PANEL = "The picture"
 

@@ -12,7 +12,7 @@ from detectpp.cli.outputs import tensor_output
 from detectpp.decoding.priors import prior_boxes
 from detectpp.errors import InputError, about
 from detectpp.io.files import Guard, is_live, name_of
-from detectpp.io.tensors import read_arrays
+from detectpp.io.tensors.reader import read_arrays
 from detectpp.models import keys
 from detectpp.models.load import load_model
 

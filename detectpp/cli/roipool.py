@@ -4,16 +4,17 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
-from detectpp import arrays, checks, ops
+from detectpp import ops
 from detectpp.cli.options import Running, Space, TensorOutput, argument, choice, given, option
 from detectpp.cli.outputs import tensor_output
 from detectpp.cli.pictures import Pictures
+from detectpp.core import arrays, checks
+from detectpp.core.timing import timed
 from detectpp.errors import InputError, about
+from detectpp.io.detections.records import read_stored
 from detectpp.io.files import STANDARD, Guard, is_live, name_of
-from detectpp.io.records import read_stored
-from detectpp.io.tensors import list_files, read_arrays
+from detectpp.io.tensors.reader import list_files, read_arrays
 from detectpp.streams import rois as rois_of
-from detectpp.timing import timed
 
 _MODES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
     "ps-average": (ops.psroi_average, ("output_dim", "convention")),

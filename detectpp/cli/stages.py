@@ -6,20 +6,21 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from detectpp import checks, ops
+from detectpp import ops
 from detectpp.cli.options import Filtering, Running, Space, option
 from detectpp.cli.outputs import Outputs
 from detectpp.cli.pictures import Pictures
 from detectpp.cli.stored import LabelFile, Stored, named
+from detectpp.core import checks
+from detectpp.core.timing import timed
 from detectpp.errors import InputError, about
-from detectpp.io import rle
+from detectpp.io.detections import rle
+from detectpp.io.detections.records import Record, read_frames
 from detectpp.io.files import Guard, is_live, name_of
-from detectpp.io.records import Record, read_frames
 from detectpp.models import keys
 from detectpp.models.labels import Labels, read_labels
 from detectpp.models.spec import ModelSpec
 from detectpp.ops.nms import TWO_PASS_METHODS, method_named
-from detectpp.timing import timed
 
 
 def nms(

@@ -8,8 +8,8 @@ import numpy as np
 
 from detectpp.cli.options import argument, option
 from detectpp.errors import InputError
-from detectpp.io.coco import Categories
-from detectpp.io.records import Record
+from detectpp.io.detections.coco import Categories
+from detectpp.io.detections.records import Record
 from detectpp.models.labels import read_labels
 
 Stored = Annotated[str, argument("Detections as jsonl, json, npy or COCO results, or - for a pipe.", "DETECTIONS")]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from detectpp.cli import console
+from detectpp.core.geometry import size_text
 from detectpp.detections import VISIBLE
-from detectpp.geometry import size_text
-from detectpp.io.colours import colour_of, style_of
+from detectpp.drawing.colours import colour_of, style_of
+from detectpp.io.detections.formats import Encoder
+from detectpp.io.detections.records import Record
 from detectpp.io.files import STANDARD
-from detectpp.io.formats import Encoder
-from detectpp.io.records import Record
 
 
 class Table(Encoder):

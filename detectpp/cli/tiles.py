@@ -10,15 +10,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import numpy as np
 
-from detectpp import checks
 from detectpp.cli import console
 from detectpp.cli.options import Overwrite, argument, option
+from detectpp.core import checks
 from detectpp.errors import InputError, about
 from detectpp.io.files import STANDARD, Guard, Output
-from detectpp.io.photos import read_pixels
-from detectpp.io.windows import encode_windows, read_windows
-from detectpp.streams.crops import crop_stem
-from detectpp.tiling import windows_for
+from detectpp.io.media.photos import read_pixels
+from detectpp.tiling.crops import crop_stem
+from detectpp.tiling.windows import encode_windows, read_windows, windows_for
 
 if TYPE_CHECKING:
     from PIL.Image import Image

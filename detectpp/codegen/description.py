@@ -4,10 +4,10 @@ import re
 
 from detectpp import __version__
 from detectpp.codegen.program import Program
+from detectpp.core.geometry import size_text
+from detectpp.core.vocabulary import BoxForm, Quant
 from detectpp.decoding.pinned import roles_of
 from detectpp.decoding.unpack import is_packed
-from detectpp.devices.decode_plan import BoxForm, Quant
-from detectpp.geometry import size_text
 
 LICENCE = "You may use, change and share this file under any licence that you choose."
 _FORMS = {BoxForm.CXCYWH: "centre and size", BoxForm.XYXY: "corners", BoxForm.SIDES: "distances to four sides"}

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detectpp.arrays import Shape
 from detectpp.codegen.expressions import INT, Expr, all_of, constant, variable
 from detectpp.codegen.formulas import boxes, filters, placement, scan
 from detectpp.codegen.formulas.common import input_sides
@@ -14,10 +13,11 @@ from detectpp.codegen.formulas.masks import mask_of
 from detectpp.codegen.formulas.overlap import nms_of
 from detectpp.codegen.formulas.scores import Scores
 from detectpp.codegen.functions import Body
+from detectpp.core.array_types import Shape
+from detectpp.core.vocabulary import Activation, Extra
 from detectpp.decoding import results
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Activation, Extra
 from detectpp.errors import InputError
 
 

@@ -8,15 +8,15 @@ from typing import NamedTuple
 import jinja2
 import numpy as np
 
-from detectpp.arrays import Array
 from detectpp.codegen import description
 from detectpp.codegen.expressions import Expr
 from detectpp.codegen.functions import in_usual_order
 from detectpp.codegen.languages import PRINTERS
 from detectpp.codegen.languages.printer import INDENT, WIDTH, Printer
 from detectpp.codegen.program import Program
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size, size_text
 from detectpp.detections import Detections
-from detectpp.geometry import Size, size_text
 
 _FILES = {
     "c": ("decoder.c", "decoder.h", "main.c", "test/self_test.c"),

@@ -6,10 +6,10 @@ from typing import Any
 import hotcoco
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core import skeleton
+from detectpp.core.array_types import Array
 from detectpp.errors import InputError
-from detectpp.io import skeleton
-from detectpp.io.records import Record
+from detectpp.io.detections.records import Record
 
 TASKS = {"boxes": "bbox", "masks": "segm", "keypoints": "keypoints"}
 """Each task's name in the COCO tools."""

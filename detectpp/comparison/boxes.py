@@ -5,12 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
 from detectpp.comparison.closest import closest_pairs
+from detectpp.core.array_types import Array
 from detectpp.detections import VISIBLE
 from detectpp.errors import InputError
-from detectpp.io import rle
-from detectpp.io.records import Record
+from detectpp.io.detections import rle
+from detectpp.io.detections.records import Record
 
 KINDS = ("same", "drifted", "relabelled", "missing", "extra")
 

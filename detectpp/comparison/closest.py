@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import geometry
-from detectpp.arrays import Array
+from detectpp.core import geometry
+from detectpp.core.array_types import Array
+from detectpp.core.neighbours import BoxTree, ordered_corners
 from detectpp.detections import Detections
 from detectpp.devices.reference.nms import overlaps
-from detectpp.neighbours import BoxTree, ordered_corners
 
 _MOST_PAIRS = 2**16
 """How many overlaps are computed at once."""

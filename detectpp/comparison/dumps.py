@@ -5,10 +5,11 @@ from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from detectpp.arrays import Array, Shape
+from detectpp.core.array_types import Array, Shape
 from detectpp.errors import InputError
 from detectpp.io.files import name_of
-from detectpp.io.tensors import Bundle, RawForm, list_files, read_bundles
+from detectpp.io.tensors.headerless import RawForm
+from detectpp.io.tensors.reader import Bundle, list_files, read_bundles
 
 
 class Entry(NamedTuple):

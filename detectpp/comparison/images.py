@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from detectpp.io.names import Index, Name, of_source
-from detectpp.io.pairing import Pairer
-from detectpp.io.records import Record, names_of
+from detectpp.io.detections.records import Record, names_of
+from detectpp.io.media.names import Index, Name, of_source
+from detectpp.io.media.pairing import Pairer
 
 Keys: TypeAlias = tuple[Sequence[Hashable], Sequence[Hashable]]
 """For each record of either side, what it shares with its partner."""

@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
 from detectpp.comparison.boxes import Tolerances
+from detectpp.core.array_types import Array
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading
 from detectpp.diagnosis import verdict

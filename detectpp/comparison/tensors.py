@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 
 _TELLING_RANGE = 0.25
 """A channel whose values span less than the usual score threshold can be lost without harm."""

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detectpp.comparison import yolo_dataset
 from detectpp.comparison.images import pair_images
 from detectpp.detections import VISIBLE
 from detectpp.errors import InputError, about
-from detectpp.io import yolo_dataset
-from detectpp.io.album import Album
-from detectpp.io.coco import Categories
-from detectpp.io.pairing import Pairer
-from detectpp.io.photos import Photo
-from detectpp.io.records import Record, read_frames
+from detectpp.io.detections.coco import Categories
+from detectpp.io.detections.records import Record, read_frames
+from detectpp.io.media.album import Album
+from detectpp.io.media.pairing import Pairer
+from detectpp.io.media.photos import Photo
 
 Placed = Iterator[tuple[Record, Photo]]
 

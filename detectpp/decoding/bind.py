@@ -7,14 +7,14 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from detectpp.arrays import Shape
+from detectpp.core.array_types import Shape
 from detectpp.decoding import blocks, priors, pyramids, slots
 from detectpp.decoding.blocks import Block
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.pyramids import Pyramid
 from detectpp.decoding.slots import Filling, Widths
 from detectpp.devices.decode_plan import View, Views
-from detectpp.io.tensors import is_named
+from detectpp.io.tensors.headerless import is_named
 from detectpp.models.spec import MASK_FIELDS, UNKNOWN, Arrangement, Export, Field, Layout, ModelSpec, RowOrder
 
 _MOST_CHANNELS = 200

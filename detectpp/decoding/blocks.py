@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from math import prod
 from typing import NamedTuple
 
-from detectpp.arrays import Shape, trimmed
+from detectpp.core.array_types import Shape
+from detectpp.core.arrays import trimmed
 from detectpp.devices.decode_plan import View
 
 MAP_AXES = ("nchw", "nhwc", "nahwc", "nachw", "nhwac", "nchwb")

@@ -1,6 +1,6 @@
 """The names of a reading's classes, and the classes that the caller wants."""
 
-from detectpp import checks
+from detectpp.core import checks
 from detectpp.decoding.bind import Binding
 from detectpp.errors import InputError
 from detectpp.models.labels.parsing import PLACEHOLDERS

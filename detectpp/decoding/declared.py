@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from math import prod
 
-from detectpp.arrays import Shape, Tensor
+from detectpp.core.array_types import Shape, Tensor
+from detectpp.core.vocabulary import Quant
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.decoding.slots import name_hints
-from detectpp.devices.decode_plan import Quant
 from detectpp.errors import InputError
-from detectpp.io.tensors import is_named
+from detectpp.io.tensors.headerless import is_named
 from detectpp.models.exported.facts import ExportFile
 from detectpp.models.exported.graph import Port
 from detectpp.models.spec import LONGEST_LIST

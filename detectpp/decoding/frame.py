@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp import arrays
-from detectpp.arrays import Shape, Tensor
-from detectpp.devices.decode_plan import Quant
-from detectpp.io.tensors import is_named
+from detectpp.core import arrays
+from detectpp.core.array_types import Shape, Tensor
+from detectpp.core.vocabulary import Quant
+from detectpp.io.tensors.headerless import is_named
 
 ALL_ZEROS = "the tensors are all zeros; was the output read before the network had run?"
 

@@ -8,14 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import devices, geometry
-from detectpp.arrays import Array, Tensor, check_size
+from detectpp import devices
+from detectpp.core import geometry
+from detectpp.core.array_types import Array, Tensor
+from detectpp.core.arrays import check_size
+from detectpp.core.geometry import Size, size_text
 from detectpp.decoding.reading import Reading
 from detectpp.decoding.taps import Space, taps_of_boxes, taps_of_picture
 from detectpp.detections import Detections
 from detectpp.devices.plans import Masks
 from detectpp.errors import InputError
-from detectpp.geometry import Size, size_text
 from detectpp.models.spec import Field
 
 _LARGEST_BOX_MASK = 64

@@ -7,16 +7,16 @@ from math import prod
 
 import numpy as np
 
-from detectpp import arrays
+from detectpp.core import arrays
+from detectpp.core.geometry import size_text
+from detectpp.core.vocabulary import Quant
 from detectpp.decoding.bind import Binding, bind
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.decoding.pyramids import Pyramid, row_counts
 from detectpp.decoding.reading import Reading, quant_of
 from detectpp.decoding.unpack import is_packed, unpack
-from detectpp.devices.decode_plan import Quant
 from detectpp.errors import InputError
-from detectpp.geometry import size_text
-from detectpp.io.tensors import is_named
+from detectpp.io.tensors.headerless import is_named
 from detectpp.models.spec import ModelSpec
 from detectpp.models.stored import PinnedTensor
 

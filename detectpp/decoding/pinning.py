@@ -5,14 +5,14 @@ from dataclasses import replace
 from typing import Any
 
 from detectpp import __version__
+from detectpp.core.geometry import Size
+from detectpp.core.vocabulary import Quant
 from detectpp.decoding import pyramids, results
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.pinned import roles_of
 from detectpp.decoding.reading import Grade, Reading
 from detectpp.decoding.unpack import is_packed
-from detectpp.devices.decode_plan import Quant
 from detectpp.errors import InputError
-from detectpp.geometry import Size
 from detectpp.models import writing
 from detectpp.models.candidates import CandidateModels
 from detectpp.models.keys import KEYS

@@ -4,12 +4,13 @@ from functools import lru_cache
 
 import numpy as np
 
-from detectpp import arrays, ops
-from detectpp.arrays import Array
+from detectpp import ops
+from detectpp.core import arrays
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.devices import DeviceChoice
 from detectpp.devices.decode_plan import PRIOR
 from detectpp.errors import InputError
-from detectpp.geometry import Size
 from detectpp.models.spec import Level, ModelSpec, RowOrder, SizeUnit, Step
 
 

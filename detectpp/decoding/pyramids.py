@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.geometry import Size
+from detectpp.core.geometry import Size
 from detectpp.models.spec import Level, ModelSpec
 
 _STRIDES = (4, 8, 16, 32, 64, 128)

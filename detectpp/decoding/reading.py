@@ -9,34 +9,17 @@ from math import inf
 
 import numpy as np
 
-from detectpp import geometry
+from detectpp.core import geometry
+from detectpp.core.geometry import Size
+from detectpp.core.vocabulary import Activation, BoxForm, Clip, Extra, Function, PriorSource, Quant, Term, Unit
 from detectpp.decoding import classes, priors, pyramids, slots
 from detectpp.decoding.bind import Binding, Part
 from detectpp.decoding.pyramids import Pyramid
 from detectpp.decoding.unpack import is_packed
-from detectpp.devices.decode_plan import (
-    PRIOR,
-    Activation,
-    Bounds,
-    BoxForm,
-    Clip,
-    Coding,
-    DecodePlan,
-    Extra,
-    Extras,
-    Function,
-    Head,
-    PriorSource,
-    Quant,
-    ScoreRule,
-    Term,
-    TopK,
-    Unit,
-)
+from detectpp.devices.decode_plan import PRIOR, Bounds, Coding, DecodePlan, Extras, Head, ScoreRule, TopK
 from detectpp.devices.selection import NO_LIMIT, Suppression
 from detectpp.errors import InputError
-from detectpp.geometry import Size
-from detectpp.io.tensors import is_named
+from detectpp.io.tensors.headerless import is_named
 from detectpp.models.spec import LONGEST_LIST, Arrangement, Field, Level, ModelSpec, Values
 from detectpp.ops.nms import TWO_PASS_METHODS, is_over_smaller, method_named
 

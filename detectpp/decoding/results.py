@@ -6,8 +6,11 @@ from functools import partial
 
 import numpy as np
 
-from detectpp import geometry, ops
-from detectpp.arrays import Array, Tensor
+from detectpp import ops
+from detectpp.core import geometry
+from detectpp.core.array_types import Array, Tensor
+from detectpp.core.geometry import Size
+from detectpp.core.timing import stage
 from detectpp.decoding import masks
 from detectpp.decoding.reading import Reading, plan_for
 from detectpp.detections import Detections
@@ -15,10 +18,8 @@ from detectpp.devices import DeviceChoice
 from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.selection import CANDIDATE, Survivors
 from detectpp.errors import InputError
-from detectpp.geometry import Size
 from detectpp.ops.execute import detect
 from detectpp.ops.nms import TWO_PASS_METHODS
-from detectpp.timing import stage
 
 
 def decode(

@@ -6,8 +6,9 @@ from functools import lru_cache
 from itertools import combinations, groupby, permutations
 from typing import NamedTuple
 
+from detectpp.core.vocabulary import Extra
 from detectpp.decoding.blocks import Block
-from detectpp.devices.decode_plan import Extra, View, Views
+from detectpp.devices.decode_plan import View, Views
 from detectpp.models.spec import MASK_FIELDS, Arrangement, Export, Field, Layout, ModelSpec
 
 COCO_KEYPOINTS = 17

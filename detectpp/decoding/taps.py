@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import geometry
-from detectpp.arrays import Array
-from detectpp.geometry import Size
+from detectpp.core import geometry
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 
 
 class Space(NamedTuple):

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detectpp import arrays
-from detectpp.arrays import Array
+from detectpp.core import arrays
+from detectpp.core.array_types import Array
 from detectpp.decoding.frame import Frame
 from detectpp.models.spec import Arrangement, Export, Field, ModelSpec
 

@@ -8,11 +8,12 @@ from typing import TypeAlias
 
 from numpy import ndarray
 
-from detectpp.arrays import Tensor, on_cuda, on_device
+from detectpp.core.array_types import Tensor
+from detectpp.core.arrays import on_cuda, on_device
+from detectpp.core.timing import stage
 from detectpp.devices.base import Device
 from detectpp.devices.reference import Reference
 from detectpp.errors import DeviceError, InputError
-from detectpp.timing import stage
 
 log = logging.getLogger("detectpp")
 
@@ -50,7 +51,7 @@ def _holders(is_cuda: bool) -> Callable[[Sequence[Tensor], str | int | Device], 
         from detectpp.devices.cuda import cards
 
         return cards.holder_of
-    from detectpp.devices.opencl import discovery
+    from detectpp.devices.drivers import discovery
 
     return discovery.holder_of
 
@@ -72,10 +73,10 @@ def _open(choice: str) -> Device:
 
 
 def _start(choice: str) -> Device:
-    from detectpp.devices.opencl import discovery
+    from detectpp.devices.drivers import discovery
 
     if _is_short_run and choice in ("auto", "cpu"):
-        from detectpp.devices.opencl import short_runs
+        from detectpp.devices.drivers import short_runs
 
         return short_runs.first_working(choice)
     device = discovery.first_working(choice)

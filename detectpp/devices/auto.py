@@ -7,7 +7,7 @@ A CPU reads an array in less time than sending it takes. So only work that is he
 from collections.abc import Callable, Sequence
 from functools import cached_property
 
-from detectpp.arrays import Tensor
+from detectpp.core.array_types import Tensor
 from detectpp.devices import plans
 from detectpp.devices.base import Device
 from detectpp.devices.selection import Listing, Method, Source, Suppression, Survivors

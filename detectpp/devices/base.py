@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from detectpp.arrays import Tensor
+from detectpp.core.array_types import Tensor
 from detectpp.devices.plans import Plan
 from detectpp.devices.selection import Source, Suppression, Survivors
 

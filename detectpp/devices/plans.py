@@ -8,10 +8,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import TypeAlias
 
+from detectpp.core.vocabulary import Sizes
 from detectpp.errors import InputError
-
-Sizes: TypeAlias = tuple[tuple[float, float], ...]
-"""`(width, height)` pairs."""
 
 
 @dataclass(eq=False, repr=False)
@@ -169,7 +167,7 @@ class Blend(Merge):
 
 @dataclass(eq=False, repr=False)
 class Join:
-    """Group the views that several tiles have of one object; see `join.cl`."""
+    """Group the views that several tiles have of one object; see `join_tiles.cl`."""
 
     count: int
     cell_size: float

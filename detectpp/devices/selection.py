@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Sizes
 from detectpp.devices.decode_plan import DecodePlan
-from detectpp.devices.plans import Sizes
 
 
 @dataclass(eq=False, repr=False)

@@ -2,10 +2,10 @@
 
 from itertools import groupby
 
-from detectpp.arrays import Shape
+from detectpp.core.array_types import Shape
+from detectpp.core.vocabulary import BoxForm
 from detectpp.decoding import slots
 from detectpp.decoding.blocks import Block
-from detectpp.devices.decode_plan import BoxForm
 from detectpp.evidence.resolve import Candidate
 from detectpp.models.spec import Arrangement, Field
 

@@ -6,15 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from detectpp.arrays import Shape
-from detectpp.devices.decode_plan import Quant
+from detectpp.core.array_types import Shape
+from detectpp.core.geometry import size_text
+from detectpp.core.vocabulary import Quant
 from detectpp.diagnosis import hints
 from detectpp.errors import InputError
 from detectpp.evidence import agreement, identity, resolve
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.resolve import Candidate
 from detectpp.evidence.sample import FrameValues
-from detectpp.geometry import size_text
 from detectpp.io.files import natural_order
 from detectpp.models.candidates import CandidateModels, presets_with
 from detectpp.models.spec import ModelSpec, Values

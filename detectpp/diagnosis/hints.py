@@ -9,16 +9,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import geometry
-from detectpp.arrays import Array
+from detectpp.core import geometry
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size, size_text
+from detectpp.core.vocabulary import BoxForm, Unit
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import BoxForm, Unit
 from detectpp.evidence import agreement, facts, grids, identity
 from detectpp.evidence.agreement import LEAST_PARTNERS, Agreement
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.resolve import Candidate
 from detectpp.evidence.sample import FEW_ROWS, Rows, scattered
-from detectpp.geometry import Size, size_text
 
 _ROUGH = 1.5
 """Networks: 0.02 to 1.1, but for some pictures of repeated objects."""

@@ -6,11 +6,11 @@ from math import prod
 
 import numpy as np
 
-from detectpp.arrays import Shape
+from detectpp.core.array_types import Shape
+from detectpp.core.geometry import size_text
 from detectpp.decoding import blocks, priors, pyramids, slots
 from detectpp.decoding.bind import Binding, bind
 from detectpp.decoding.frame import Frame, shapes_text
-from detectpp.geometry import size_text
 from detectpp.models.spec import Arrangement, Export, Field, ModelSpec
 
 

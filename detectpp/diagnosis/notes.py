@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import size_text
 from detectpp.decoding.blocks import layout_of
 from detectpp.decoding.reading import Grade, Reading
 from detectpp.decoding.slots import COCO_KEYPOINTS
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.resolve import Candidate
-from detectpp.geometry import size_text
 from detectpp.models.spec import Arrangement, Values
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from detectpp.core.geometry import size_text
 from detectpp.decoding import slots
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.diagnosis import fixes, hints, mismatch
@@ -9,7 +10,6 @@ from detectpp.evidence import identity, resolve
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.resolve import Candidate
 from detectpp.evidence.sample import FrameValues
-from detectpp.geometry import size_text
 from detectpp.models.candidates import CandidateModels
 from detectpp.models.exported.facts import ExportFile
 from detectpp.models.spec import LONGEST_LIST

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size, size_text
+from detectpp.core.vocabulary import Quant
 from detectpp.decoding import pinned, results
 from detectpp.decoding.declared import as_declared
 from detectpp.decoding.frame import ALL_ZEROS, Frame
 from detectpp.decoding.pinning import pinned_text
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Quant
 from detectpp.diagnosis import fixes, hints, notes, verdict
 from detectpp.diagnosis.axes import axes_of
 from detectpp.diagnosis.verdict import Verdict
@@ -22,7 +23,6 @@ from detectpp.evidence import agreement, identity, resolve
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.resolve import Candidate
 from detectpp.evidence.sample import FrameValues
-from detectpp.geometry import Size, size_text
 from detectpp.models.candidates import CandidateModels
 from detectpp.models.spec import Values
 

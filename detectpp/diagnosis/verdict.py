@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.decoding.bind import Binding
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading, plan_for

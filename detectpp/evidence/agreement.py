@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.decoding.reading import Reading
 from detectpp.evidence.sample import Rows, Sample, median
 

@@ -4,12 +4,12 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from detectpp.core.geometry import Size
+from detectpp.core.vocabulary import Function
 from detectpp.decoding import pyramids
 from detectpp.decoding.bind import Binding
 from detectpp.decoding.pyramids import UNUSUAL_OBLONG, UNUSUAL_STRIDES, Pyramid
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Function
-from detectpp.geometry import Size
 from detectpp.models.spec import LONGEST_LIST, Arrangement, Level, ModelSpec, Values
 
 

@@ -11,11 +11,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.decoding import pyramids
 from detectpp.decoding.pyramids import UNUSUAL_STRIDES, Pyramid
 from detectpp.evidence.sample import MANY_ROWS, Sample, correlations, evenly, scattered
-from detectpp.geometry import Size
 from detectpp.models.spec import Arrangement, RowOrder
 
 _PROBED_ROWS = 96

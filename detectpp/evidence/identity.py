@@ -7,9 +7,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Activation
 from detectpp.decoding.slots import COCO_KEYPOINTS
-from detectpp.devices.decode_plan import Activation
 from detectpp.evidence import agreement, facts, grids
 from detectpp.evidence.proofs import fields as field_proofs
 from detectpp.evidence.proofs import scores as score_proofs

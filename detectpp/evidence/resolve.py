@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from detectpp.core.geometry import Size, size_text
 from detectpp.decoding.bind import Binding, bind
 from detectpp.decoding.pyramids import UNUSUAL_OBLONG, UNUSUAL_STRIDES, Pyramid, row_counts
 from detectpp.decoding.reading import Grade, NoQuantError, Reading, quant_of
@@ -18,7 +19,6 @@ from detectpp.evidence.proofs import boxes as box_proofs
 from detectpp.evidence.proofs import fields as field_proofs
 from detectpp.evidence.proofs import scores as score_proofs
 from detectpp.evidence.sample import MANY_ROWS, FrameValues, Sample, quantile
-from detectpp.geometry import Size, size_text
 from detectpp.models.candidates import CandidateModels
 from detectpp.models.spec import LONGEST_LIST, Export, ModelSpec
 

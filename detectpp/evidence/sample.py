@@ -6,12 +6,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Activation, Quant
 from detectpp.decoding import slots
 from detectpp.decoding.bind import Binding, Part
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading, score_rule
-from detectpp.devices.decode_plan import Activation, Quant, View
+from detectpp.devices.decode_plan import View
 from detectpp.devices.reference.candidates import HeadReader, score, stored_fields
 from detectpp.devices.reference.maths import corners
 from detectpp.models.spec import MASK_FIELDS, Values

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from detectpp import arrays
-from detectpp.arrays import Array, Tensor
+from detectpp.core import arrays
+from detectpp.core.array_types import Array, Tensor
 from detectpp.decoding.reading import Grade
 from detectpp.devices.decode_plan import View
 from detectpp.evidence import facts, grids

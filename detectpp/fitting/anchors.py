@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
-from detectpp.devices.decode_plan import BoxForm
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import BoxForm
 from detectpp.fitting.formulas import Formula, Rows
 
 FAINT = 0.003

@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from detectpp.core.geometry import Size
 from detectpp.decoder import Decoder
 from detectpp.decoding import blocks, slots
 from detectpp.fitting.closeness import Closeness, Tolerance, closeness, total
 from detectpp.fitting.examples import Example
 from detectpp.fitting.trials import Trial
-from detectpp.geometry import Size
 from detectpp.models.labels import BUILT_IN, Labels, read_labels
 from detectpp.models.spec import ModelSpec, Scoring, Selection
 

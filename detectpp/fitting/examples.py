@@ -6,16 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from detectpp import geometry
-from detectpp.arrays import Array
+from detectpp.core import geometry
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Placement, Size
 from detectpp.decoding.frame import Frame
 from detectpp.detections import Detections
 from detectpp.errors import InputError
-from detectpp.geometry import Placement, Size
-from detectpp.io import names
-from detectpp.io.names import Index, Name
-from detectpp.io.pairing import Pairer
-from detectpp.io.records import Record
+from detectpp.io.detections.records import Record
+from detectpp.io.media import names
+from detectpp.io.media.names import Index, Name
+from detectpp.io.media.pairing import Pairer
 from detectpp.streams.frames import FileFrame
 
 _FLOAT_NOISE = 0.002

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
-from detectpp.devices.decode_plan import BoxForm, Function, Term, Unit
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import BoxForm, Function, Term, Unit
 from detectpp.devices.reference.candidates import FUNCTIONS
 from detectpp.models.spec import Coder, Values
 

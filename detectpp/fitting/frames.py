@@ -6,7 +6,8 @@ from pathlib import Path
 
 from detectpp.errors import InputError
 from detectpp.io.files import is_live
-from detectpp.io.tensors import Bundle, RawForm, read_bundles
+from detectpp.io.tensors.headerless import RawForm
+from detectpp.io.tensors.reader import Bundle, read_bundles
 from detectpp.streams import naming
 from detectpp.streams.frames import MOST_TENSORS, FileFrame, joined
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.decoding import priors, pyramids
 from detectpp.decoding.bind import Binding
 from detectpp.decoding.pyramids import Pyramid
 from detectpp.fitting.examples import Example
 from detectpp.fitting.layouts import MOST_PRIORS
 from detectpp.fitting.matching import Match
-from detectpp.geometry import Size
 from detectpp.models.spec import Arrangement, Level, ModelSpec, Priors, RowOrder, Step
 
 _STRIDES = (4, 8, 16, 32, 64, 128, 256, 512)

@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import numpy as np
 
+from detectpp.core.vocabulary import Activation, Term, Unit
 from detectpp.decoding import blocks
 from detectpp.decoding.frame import Frame
-from detectpp.devices.decode_plan import Activation, Term, Unit
 from detectpp.fitting.examples import Example
-from detectpp.io.tensors import is_named
+from detectpp.io.tensors.headerless import is_named
 from detectpp.models.spec import (
     Arrangement,
     Coder,

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import BoxForm, PriorSource, Quant, Term
 from detectpp.decoding.bind import Binding, Part, bind
 from detectpp.decoding.reading import quant_of, score_rule
 from detectpp.decoding.unpack import unpack
-from detectpp.devices.decode_plan import PRIOR, BoxForm, Coding, DecodePlan, Extras, Head, PriorSource, Quant, Term
+from detectpp.devices.decode_plan import PRIOR, Coding, DecodePlan, Extras, Head
 from detectpp.devices.reference.candidates import HeadReader
 from detectpp.errors import InputError
 from detectpp.fitting.examples import Example

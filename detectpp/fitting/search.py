@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from detectpp.core.geometry import RESIZES, size_text
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.errors import DetectppError, InputError
 from detectpp.fitting import confirming, layouts, selection, solving, trials
@@ -16,7 +17,6 @@ from detectpp.fitting.examples import Example, rounding_of
 from detectpp.fitting.grids import at_known_size
 from detectpp.fitting.matching import Match, Matcher
 from detectpp.fitting.trials import Trial
-from detectpp.geometry import RESIZES, size_text
 from detectpp.models import writing
 from detectpp.models.candidates import presets_with
 from detectpp.models.keys import KEYS

@@ -7,7 +7,7 @@ from itertools import takewhile
 from math import inf
 from typing import Any, NamedTuple
 
-from detectpp.devices.decode_plan import Function
+from detectpp.core.vocabulary import Function
 from detectpp.errors import InputError
 from detectpp.fitting.closeness import Closeness, Tolerance
 from detectpp.fitting.trials import Trial

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
-from detectpp.devices.decode_plan import Activation, Term, Unit
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Placement, Size
+from detectpp.core.vocabulary import Activation, Term, Unit
 from detectpp.devices.reference.candidates import HeadReader
 from detectpp.devices.reference.maths import softmax
 from detectpp.fitting import anchors, grids, squares
@@ -16,7 +17,6 @@ from detectpp.fitting.examples import rounding_of
 from detectpp.fitting.formulas import Formula, Numbers, Rows, formulas
 from detectpp.fitting.grids import Grids
 from detectpp.fitting.matching import Match
-from detectpp.geometry import Placement, Size
 from detectpp.models.spec import Field, Level, ModelSpec, Priors, SizeUnit, Values
 
 _ON_OBJECT = 0.8

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 
 _MOST_DECIMALS = 4
 _SLACK = 1.5

@@ -6,8 +6,9 @@ from itertools import product
 
 import numpy as np
 
-from detectpp import geometry
-from detectpp.arrays import Array
+from detectpp.core import geometry
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.decoding import pyramids, results
 from detectpp.decoding.bind import Binding, Part
 from detectpp.decoding.pyramids import Pyramid
@@ -19,7 +20,6 @@ from detectpp.fitting.examples import Example, rounding_of
 from detectpp.fitting.grids import one_each
 from detectpp.fitting.matching import Match, bindings_of, by_part, roles
 from detectpp.fitting.solving import Solved
-from detectpp.geometry import Size
 from detectpp.models.spec import Level, ModelSpec, Priors
 
 _ROUGH = 0.15

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from detectpp.errors import InputError
-from detectpp.io.tensors import RawForm
+from detectpp.io.tensors.headerless import RawForm
 from detectpp.models import keys
 from detectpp.models.exported import has_export_suffix, read_export
 from detectpp.models.exported.facts import ExportFile

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any
 
-from detectpp import checks
+from detectpp.core import checks
 from detectpp.errors import InputError, about, naming_keys
 
 _HEADS = ("yolo", "region")

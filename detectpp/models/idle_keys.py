@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from detectpp.devices.decode_plan import BoxForm
+from detectpp.core.vocabulary import BoxForm
 from detectpp.errors import InputError
 from detectpp.models import keys
 from detectpp.models.spec import Arrangement, Export, Field, ModelSpec

@@ -14,14 +14,15 @@ from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from detectpp import checks
-from detectpp.arrays import Array
-from detectpp.checks import Check, one_of
-from detectpp.devices.decode_plan import Activation, BoxForm, Function, Quant, Term, Unit
+from detectpp.core import checks
+from detectpp.core.array_types import Array
+from detectpp.core.checks import Check, one_of
+from detectpp.core.geometry import RESIZES, Size
+from detectpp.core.vocabulary import Activation, BoxForm, Function, Quant, Term, Unit
 from detectpp.errors import InputError, about
-from detectpp.geometry import RESIZES, Size
 from detectpp.io.files import name_of
-from detectpp.io.tensors import RawForm, raw_dtype, read_arrays
+from detectpp.io.tensors.headerless import RawForm, raw_dtype
+from detectpp.io.tensors.reader import read_arrays
 from detectpp.models import levels
 from detectpp.models.labels import BUILT_IN, read_labels
 from detectpp.models.spec import BOX_FORMS, TASKS, Keypoints, Masks, ModelSpec, SizeUnit, Values

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from detectpp import checks
-from detectpp.devices.plans import Sizes
+from detectpp.core import checks
+from detectpp.core.vocabulary import Sizes
 from detectpp.errors import InputError, about
 from detectpp.models.spec import Level, ModelSpec, Priors
 from detectpp.ops.priors import CLIPS, Shapes, prior_shapes, read_shifts

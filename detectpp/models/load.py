@@ -9,7 +9,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from detectpp import checks
+from detectpp.core import checks
 from detectpp.errors import InputError, about, naming_keys
 from detectpp.models import exported, keys, tables, version1, version2
 from detectpp.models.cfg import read_cfg

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from detectpp import checks
+from detectpp.core import checks
 from detectpp.errors import InputError, about
-from detectpp.io.tensors import raw_dtype
+from detectpp.io.tensors.headerless import raw_dtype
 from detectpp.models.keys import KEYS
 from detectpp.models.spec import ModelSpec
 from detectpp.models.stored import Pinned, PinnedTensor

@@ -15,11 +15,10 @@ from enum import StrEnum
 from pathlib import Path
 from typing import NamedTuple, TypeAlias
 
-from detectpp.arrays import Array
-from detectpp.devices.decode_plan import Activation, BoxForm, Extra, Function, Term, Unit
-from detectpp.devices.plans import Sizes
-from detectpp.geometry import Size
-from detectpp.io.tensors import RawForm, raw_dtype
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
+from detectpp.core.vocabulary import Activation, BoxForm, Extra, Function, Sizes, Term, Unit
+from detectpp.io.tensors.headerless import RawForm, raw_dtype
 from detectpp.models.labels import Labels
 from detectpp.models.stored import Pinned, Stored
 

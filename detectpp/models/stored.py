@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from detectpp.arrays import Shape
-from detectpp.devices.decode_plan import Quant
-from detectpp.io.tensors import RawForm
+from detectpp.core.array_types import Shape
+from detectpp.core.vocabulary import Quant
+from detectpp.io.tensors.headerless import RawForm
 
 
 class NamedTensor(NamedTuple):

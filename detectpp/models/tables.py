@@ -7,11 +7,11 @@ from functools import partial
 from itertools import combinations, product
 from typing import Any, TypeVar
 
-from detectpp import checks
-from detectpp.checks import Check, one_of
-from detectpp.devices.decode_plan import Activation, BoxForm, Function, Term, Unit
+from detectpp.core import checks
+from detectpp.core.checks import Check, one_of
+from detectpp.core.geometry import RESIZES
+from detectpp.core.vocabulary import Activation, BoxForm, Function, Term, Unit
 from detectpp.errors import InputError
-from detectpp.geometry import RESIZES
 from detectpp.models import keys, levels, pinned_table
 from detectpp.models.spec import (
     BOX_FORMS,

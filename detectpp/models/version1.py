@@ -10,7 +10,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from detectpp import checks
+from detectpp.core import checks
 from detectpp.errors import InputError
 from detectpp.models import keys, version2
 from detectpp.models.spec import Export, ModelSpec, Selection

@@ -11,7 +11,7 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
-from detectpp.devices.decode_plan import BoxForm
+from detectpp.core.vocabulary import BoxForm
 from detectpp.models import keys, tables
 from detectpp.models.spec import Arrangement, Export, ModelSpec
 

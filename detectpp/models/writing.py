@@ -9,8 +9,8 @@ import numpy as np
 import tomlkit
 from tomlkit.items import Item
 
+from detectpp.core.geometry import size_text
 from detectpp.errors import InputError
-from detectpp.geometry import size_text
 from detectpp.models import pinned_table, tables
 from detectpp.models.idle_keys import refuse_idle_keys
 from detectpp.models.keys import KEYS

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from detectpp import arrays, checks
-from detectpp.arrays import Tensor
+from detectpp.core import arrays, checks
+from detectpp.core.array_types import Tensor
 from detectpp.devices import DeviceChoice
 from detectpp.devices.selection import DetectionOutput, Method, Suppression
 from detectpp.ops.execute import detect, in_image_order, limit, place

@@ -9,8 +9,10 @@ from typing import Any, ParamSpec, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from detectpp import checks, devices
-from detectpp.arrays import Array, Shape, Tensor, adopted, check_size, is_cuda_type, is_device_type, on_cuda, on_device
+from detectpp import devices
+from detectpp.core import checks
+from detectpp.core.array_types import Array, Shape, Tensor
+from detectpp.core.arrays import adopted, check_size, is_cuda_type, is_device_type, on_cuda, on_device
 from detectpp.devices.plans import Plan
 from detectpp.devices.selection import CANDIDATE, NO_LIMIT, Source, Suppression, Survivors
 from detectpp.errors import InputError
@@ -125,7 +127,7 @@ def place(inputs: Sequence[Tensor], result: Array, out: Tensor | None = None) ->
 
 def _fill(target: Tensor, values: Array) -> None:
     if on_device(target) and not on_cuda(target):
-        _module("opencl.results").fill(target, values)
+        _module("devices.opencl.results").fill(target, values)
     else:
         target[...] = values
 
@@ -146,18 +148,19 @@ def _maker(kind: type) -> Callable[[Tensor, Shape, DTypeLike], Tensor]:
     """Return the function that makes room for a result beside an array of this kind."""
     if not is_device_type(kind):
         return lambda _, shape, dtype: host_memory.empty(shape, dtype)
-    make: Callable[..., Tensor] = _module("cuda.cards" if is_cuda_type(kind) else "opencl.results").empty_like
+    module = _module("devices.cuda.cards" if is_cuda_type(kind) else "devices.opencl.results")
+    make: Callable[..., Tensor] = module.empty_like
     return make
 
 
 def _handed_back(result: Tensor) -> Tensor:
-    return _module("cuda.libraries").handed_back(result) if on_cuda(result) else result
+    return _module("core.cuda.libraries").handed_back(result) if on_cuda(result) else result
 
 
 @cache
 def _module(name: str) -> Any:
-    """A part of `devices` that only arrays on a device need."""
-    return import_module(f"detectpp.devices.{name}")
+    """Import a module that only arrays on a device need."""
+    return import_module(f"detectpp.{name}")
 
 
 def _checked_out(out: Tensor, shape: Shape, outputs: int) -> Tensor:
@@ -182,7 +185,7 @@ def _checked_out(out: Tensor, shape: Shape, outputs: int) -> Tensor:
 def _is_writable(out: Tensor) -> bool:
     if isinstance(out, np.ndarray):
         return out.flags.writeable
-    return bool(_module("cuda.libraries").is_writable(out) if on_cuda(out) else out.flags.c_contiguous)
+    return bool(_module("core.cuda.libraries").is_writable(out) if on_cuda(out) else out.flags.c_contiguous)
 
 
 def _can_fill(out: Tensor, inputs: Sequence[Tensor]) -> bool:

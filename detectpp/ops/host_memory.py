@@ -12,7 +12,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import DTypeLike
 
-from detectpp.arrays import Array, Shape
+from detectpp.core.array_types import Array, Shape
 
 _LEAST_BYTES, _MOST_BYTES = 2**24, 2**28
 

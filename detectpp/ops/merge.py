@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import arrays, devices
-from detectpp.arrays import Array, Tensor
+from detectpp import devices
+from detectpp.core import arrays
+from detectpp.core.array_types import Array, Tensor
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Blend, Join, Merge
 from detectpp.errors import InputError

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import arrays, checks
-from detectpp.arrays import Tensor
+from detectpp.core import arrays, checks
+from detectpp.core.array_types import Tensor
 from detectpp.devices import DeviceChoice
 from detectpp.devices.selection import Listing, Method, Suppression
 from detectpp.errors import InputError

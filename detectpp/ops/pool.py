@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import arrays, checks
-from detectpp.arrays import Shape, Tensor
-from detectpp.checks import Numbers, Pair
+from detectpp.core import arrays, checks
+from detectpp.core.array_types import Shape, Tensor
+from detectpp.core.checks import Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Pool
 from detectpp.errors import InputError

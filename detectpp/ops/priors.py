@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import arrays, checks
-from detectpp.arrays import Shape, Tensor
-from detectpp.checks import Number, Numbers, Pair
+from detectpp.core import arrays, checks
+from detectpp.core.array_types import Shape, Tensor
+from detectpp.core.checks import Number, Numbers, Pair
+from detectpp.core.vocabulary import Sizes
 from detectpp.devices import DeviceChoice
-from detectpp.devices.plans import PriorBox, PriorGrid, Sizes
+from detectpp.devices.plans import PriorBox, PriorGrid
 from detectpp.errors import InputError
 from detectpp.ops.execute import execute, remembered
 

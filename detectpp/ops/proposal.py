@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp import arrays, checks
-from detectpp.arrays import Tensor
-from detectpp.checks import Number, Numbers, Pair
+from detectpp.core import arrays, checks
+from detectpp.core.array_types import Tensor
+from detectpp.core.checks import Number, Numbers, Pair
+from detectpp.core.vocabulary import Sizes
 from detectpp.devices import DeviceChoice
-from detectpp.devices.plans import Sizes
 from detectpp.devices.selection import Method, Proposal, Suppression
 from detectpp.errors import InputError
 from detectpp.ops.execute import detect, in_image_order, limit, place

@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from detectpp import arrays, checks
-from detectpp.arrays import Array, Shape, Tensor
-from detectpp.checks import Number, Pair
+from detectpp.core import arrays, checks
+from detectpp.core.array_types import Array, Shape, Tensor
+from detectpp.core.checks import Number, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool, StrayRoiError
 from detectpp.errors import InputError

@@ -3,12 +3,13 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
+from detectpp.core.timing import timed
 from detectpp.io.files import is_live
-from detectpp.io.tensors import RawForm, read_bundles
+from detectpp.io.tensors.headerless import RawForm
+from detectpp.io.tensors.reader import read_bundles
 from detectpp.models.candidates import CandidateModels
 from detectpp.streams import naming
 from detectpp.streams.frames import MOST_TENSORS, Cutter, FileFrame, frames
-from detectpp.timing import timed
 
 
 def read_frames(

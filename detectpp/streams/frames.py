@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from detectpp import arrays
+from detectpp.core import arrays
 from detectpp.decoding import pinned
 from detectpp.decoding.bind import Binding, bind
 from detectpp.decoding.declared import is_declared
@@ -13,7 +13,7 @@ from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.decoding.unpack import unpack
 from detectpp.errors import InputError, about
 from detectpp.io.files import name_of
-from detectpp.io.tensors import Bundle
+from detectpp.io.tensors.reader import Bundle
 from detectpp.models.candidates import CandidateModels, presets_with
 from detectpp.models.spec import Arrangement
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from detectpp import checks, geometry
-from detectpp.arrays import Array
+from detectpp.core import checks, geometry
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import Size
 from detectpp.detections import Detections
 from detectpp.errors import InputError
-from detectpp.geometry import Size
-from detectpp.io.records import Record
+from detectpp.io.detections.records import Record
 
 _LARGEST_FRACTION = 4
 """An ROI may overhang the map, but one that reaches this many maps away is in pixels."""

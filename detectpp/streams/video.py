@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from detectpp.errors import InputError
-from detectpp.io.records import Record
+from detectpp.io.detections.records import Record
 
 T = TypeVar("T")
 

@@ -27,7 +27,7 @@ from detectpp.codegen.formulas.filters import clipped
 from detectpp.codegen.formulas.overlap import pixel_offsets, set_spread
 from detectpp.codegen.formulas.scores import Scores
 from detectpp.codegen.functions import Body, Function
-from detectpp.devices.decode_plan import BoxForm, Extra, PriorSource, Term, Unit
+from detectpp.core.vocabulary import BoxForm, Extra, PriorSource, Term, Unit
 
 Pair = Sequence[Expr]
 """Something for x, and for y."""

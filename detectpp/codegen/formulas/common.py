@@ -2,8 +2,8 @@
 
 from detectpp.codegen.expressions import INT, REAL, Expr, constant, expr, maths, variable
 from detectpp.codegen.functions import Body
+from detectpp.core.vocabulary import Function
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Function
 
 OUTPUTS, SETTINGS, PLACEMENT, BOX = (variable(name, name) for name in ("outputs", "settings", "placement", "box"))
 CLASS_ID = variable("class_id", INT)

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Shape
 from detectpp.codegen.expressions import INT, REAL, Expr, Value, apply, constant, expr, single, variable, varying
 from detectpp.codegen.formulas.common import OUTPUTS
 from detectpp.codegen.formulas.grids import Grid, grids_of
 from detectpp.codegen.functions import Body, Function
+from detectpp.core.array_types import Shape
+from detectpp.core.vocabulary import Extra, Quant
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Extra, Quant, View
+from detectpp.devices.decode_plan import View
 from detectpp.errors import InputError
 
 _FIELD = variable("field", INT)

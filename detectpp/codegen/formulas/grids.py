@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from detectpp.core.vocabulary import PriorSource
 from detectpp.decoding import priors
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Head, PriorSource, View, Views
+from detectpp.devices.decode_plan import Head, View, Views
 from detectpp.models.spec import RowOrder
 
 

@@ -25,8 +25,8 @@ from detectpp.codegen.formulas.common import BOX, CORNERS, PLACEMENT, SIDES, gai
 from detectpp.codegen.formulas.fields import Fields, as_number, dequantised, values_of
 from detectpp.codegen.formulas.placement import on_photo, pads, resize_of
 from detectpp.codegen.functions import Body
+from detectpp.core.geometry import Size
 from detectpp.decoding.masks import prototype_grid, spans_a_box
-from detectpp.geometry import Size
 from detectpp.models.spec import Field
 
 _AXIS, _PIXEL, _CELL = variable("axis", "axis"), variable("pixel", INT), variable("cell", INT)

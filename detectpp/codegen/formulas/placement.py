@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from detectpp import geometry
 from detectpp.codegen.expressions import (
     INT,
     Expr,
@@ -30,8 +29,9 @@ from detectpp.codegen.formulas.common import (
     photo_sides,
 )
 from detectpp.codegen.functions import Body, Function
+from detectpp.core import geometry
+from detectpp.core.vocabulary import Extra
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Extra
 
 PHOTO = [variable(side, INT) for side in SIDES]
 

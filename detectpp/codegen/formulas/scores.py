@@ -24,7 +24,7 @@ from detectpp.codegen.expressions import (
 from detectpp.codegen.formulas.common import CLASS_ID, SCORE_THRESHOLD, sigmoid
 from detectpp.codegen.formulas.fields import Fields
 from detectpp.codegen.functions import Body, Function
-from detectpp.devices.decode_plan import Activation
+from detectpp.core.vocabulary import Activation
 
 _MARGIN = 0.001
 """By which the quick test is looser than the exact one, so that rounding loses no row."""

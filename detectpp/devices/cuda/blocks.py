@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import pyopencl as cl
 
+from detectpp.core.cuda.driver import Card, CardFullError
 from detectpp.devices.cuda import sharing
-from detectpp.devices.cuda.driver import Card, CardFullError
 
 _LEAST_BYTES = 2**12
 _MOST_IDLE_BYTES = 2**30

@@ -8,15 +8,16 @@ from threading import Lock
 import numpy as np
 from numpy.typing import DTypeLike
 
-from detectpp.arrays import Shape, Tensor
+from detectpp.core.array_types import Shape, Tensor
+from detectpp.core.cuda import driver
+from detectpp.core.cuda.array import CudaArray
+from detectpp.core.timing import stage
 from detectpp.devices.base import Device
-from detectpp.devices.cuda import driver, sharing
-from detectpp.devices.cuda.array import CudaArray
+from detectpp.devices.cuda import sharing
 from detectpp.devices.cuda.runtime import SharingRuntime
-from detectpp.devices.opencl import discovery
+from detectpp.devices.drivers import discovery
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.errors import DeviceError, InputError
-from detectpp.timing import stage
 
 _OPENING = Lock()
 

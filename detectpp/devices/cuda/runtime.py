@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from detectpp.arrays import Tensor, too_wide
-from detectpp.devices.cuda.array import BFLOAT16, CudaArray
+from detectpp.core.array_types import Tensor, too_wide
+from detectpp.core.cuda.array import BFLOAT16, CudaArray
+from detectpp.core.cuda.driver import Card, Copy
+from detectpp.core.timing import stage
 from detectpp.devices.cuda.blocks import Block, Blocks
-from detectpp.devices.cuda.driver import Card, Copy
 from detectpp.devices.cuda.sharing import Ownership
 from detectpp.devices.opencl.runtime import Buffer, Runtime
-from detectpp.timing import stage
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 

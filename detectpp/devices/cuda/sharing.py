@@ -8,7 +8,7 @@ from functools import cache
 
 import pyopencl as cl
 
-from detectpp.devices.cuda.driver import cannot_share
+from detectpp.core.cuda.driver import cannot_share
 from detectpp.errors import DeviceError
 
 EXTENSION = "cl_khr_external_memory_opaque_fd"

@@ -1,4 +1,4 @@
-"""Launches the kernels that find candidates: `candidates.cl`, `detection_output.cl`, `proposal.cl`, `listing.cl`."""
+"""Launches the kernels that find candidates: `decode.cl`, `detection_output.cl`, `proposal.cl`, `nms_listing.cl`."""
 
 import math
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
-from detectpp.devices.decode_plan import Activation, DecodePlan, Head, ScoreRule, Storage, View
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Activation, Storage
+from detectpp.devices.decode_plan import DecodePlan, Head, ScoreRule, View
 from detectpp.devices.opencl import sources
 from detectpp.devices.opencl.nms import Pile
 from detectpp.devices.opencl.runtime import Buffer, Runtime
@@ -45,12 +46,12 @@ class _Gate(NamedTuple):
 
 def find(runtime: Runtime, plan: DecodePlan, pile: Pile, *tensors: Buffer) -> None:
     for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
-        runtime.launch("candidates", "find_candidates", launch.arguments(tensors, pile), items=launch.items)
+        runtime.launch("decode", "find_candidates", launch.arguments(tensors, pile), items=launch.items)
     if plan.top_k:
         count, by_class, ends = plan.top_k
         table = runtime.table(np.array(ends or [0], np.uint32).tobytes())
         arguments = vars(pile) | {"count": count, "by_class": by_class, "level_ends": table, "levels": len(ends)}
-        runtime.launch("top_k", "keep_best", arguments, groups=pile.images)
+        runtime.launch("decode_top_k", "keep_best", arguments, groups=pile.images)
 
 
 def gather(runtime: Runtime, plan: DecodePlan, pile: Pile, tensors: Sequence[Buffer], count: int) -> Array:
@@ -80,7 +81,7 @@ def _launches(runtime: Runtime, plan: DecodePlan, dtypes: tuple[np.dtype[Any], .
             **{name: getattr(head, name) for name in ("centre", "step_x", "step_y")},
         }
         constants: dict[str, Buffer | None] = dict.fromkeys(views)
-        constants["head"] = runtime.table(sources.pack("candidates", "Head", struct))
+        constants["head"] = runtime.table(sources.pack("decode", "Head", struct))
         constants["priors"] = runtime.table(head.priors.tobytes())
         constants["only"] = runtime.table(plan.only) if plan.only else None
         tensors = {name: view.tensor for name, view in views.items() if view} | {"gate": gate.view.tensor}
@@ -161,4 +162,4 @@ def proposal(runtime: Runtime, plan: Proposal, pile: Pile, scores: Buffer, delta
 
 def listing(runtime: Runtime, plan: Listing, pile: Pile, *inputs: Buffer | None) -> None:
     arguments = vars(plan) | vars(pile) | dict(zip(("boxes", "scores", "classes", "angles"), inputs, strict=True))
-    runtime.launch("listing", "pile_listing", arguments, items=_items(runtime, 1, plan.count))
+    runtime.launch("nms_listing", "pile_listing", arguments, items=_items(runtime, 1, plan.count))

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from detectpp.arrays import Tensor, on_device
+from detectpp.core.array_types import Tensor
+from detectpp.core.arrays import on_device
 from detectpp.devices import plans, selection
 from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.opencl import candidates, masks, merge, nms, pool, priors, region, roipool, splitting

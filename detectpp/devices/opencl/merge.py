@@ -1,4 +1,4 @@
-"""Launches `merge.cl` and `join.cl`."""
+"""Launches `nms_merge.cl` and `join_tiles.cl`."""
 
 import numpy as np
 
@@ -32,9 +32,9 @@ def _second_pass(runtime: Runtime, plan: Merge, arrays: dict[str, Buffer], last:
     arguments["members"] = runtime.empty(plan.kept, np.int32)
     arguments["next_member"] = runtime.empty(plan.count, np.int32)
     macros = macros_for(Method.HARD, over_smaller=plan.over_smaller)
-    runtime.launch("merge", "merge_tree", arguments, groups=1, macros=macros)
+    runtime.launch("nms_merge", "merge_tree", arguments, groups=1, macros=macros)
     for kernel, items in (("merge_start", plan.kept), ("merge_groups", plan.count), (last, last_items)):
-        runtime.launch("merge", kernel, arguments, items=items, macros=macros)
+        runtime.launch("nms_merge", kernel, arguments, items=items, macros=macros)
 
 
 def _count_nodes(lanes: int) -> int:
@@ -54,7 +54,7 @@ def join(runtime: Runtime, plan: Join, *buffers: Buffer) -> None:
 
     def launch(*kernels: str) -> None:
         for kernel in kernels:
-            runtime.launch("join", kernel, arguments, items=plan.count, macros=macros_for(Method.HARD))
+            runtime.launch("join_tiles", kernel, arguments, items=plan.count, macros=macros_for(Method.HARD))
 
     launch("join_link")
     before, after = -1, 0

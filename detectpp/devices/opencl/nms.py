@@ -1,4 +1,4 @@
-"""Launches `nms.cl`, and before it on a GPU `thin.cl`."""
+"""Launches `nms.cl`, and before it on a GPU `nms_gpu_prefilter.cl`."""
 
 from functools import lru_cache
 from struct import Struct
@@ -16,7 +16,7 @@ _ROUNDS, _TEAM = 4, 8  # of thinning
 
 
 class Pile:
-    """Room for each image's candidates, for sorting them, and for the tallies and survivors; see `pile.cl`."""
+    """Memory for each image's candidates, sort keys, tallies and survivors; see `nms_candidates.cl`."""
 
     def __init__(self, runtime: Runtime, images: int, capacity: int) -> None:
         self.images, self.capacity, slots = images, capacity, images * capacity
@@ -71,6 +71,7 @@ def _thin(runtime: Runtime, rule: Suppression, pile: Pile, arguments: dict[str, 
     arguments["levels"] = runtime.empty(pile.images, _INT, zeroed=pile.images) if by_levels else None
     room = (2 + rounds + 2) * slots
     arguments |= {"lists": runtime.empty(room, _INT, zeroed=room), "rounds": rounds}
-    runtime.launch("thin", "thin_link", arguments, items=slots, macros=macros)
+    runtime.launch("nms_gpu_prefilter", "thin_link", arguments, items=slots, macros=macros)
     for number in range(rounds):
-        runtime.launch("thin", "thin_round", arguments | {"number": number}, items=_TEAM * slots, macros=macros)
+        arguments["number"] = number
+        runtime.launch("nms_gpu_prefilter", "thin_round", arguments, items=_TEAM * slots, macros=macros)

@@ -1,4 +1,4 @@
-"""Launches `pool.cl` and `fastpool.cl`."""
+"""Launches `pool.cl` and `pool_fast.cl`."""
 
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -28,7 +28,7 @@ class _Launch(NamedTuple):
 
 def pool(runtime: Runtime, plan: Pool, x: Buffer, y: Buffer, indices: Buffer | None = None) -> None:
     file, name, arguments, groups, items = _choose(runtime, plan, indices is not None)
-    macros = _MACROS[plan.average, indices is not None] if file == "fastpool" else ""
+    macros = _MACROS[plan.average, indices is not None] if file == "pool_fast" else ""
     arguments = {**arguments, "x": x, "y": y, "indices": indices}
     runtime.launch(file, name, arguments, groups=groups, items=items, macros=macros)
 
@@ -54,7 +54,7 @@ def _of_planes(runtime: Runtime, _: Pool, arguments: dict[str, Any]) -> _Launch 
     else:
         each = 8 if cells <= 512 else 32
         name, most, items = "pool_planes_shared", _MOST_FOR_A_TEAM, planes * each
-    return _Launch("fastpool", name, arguments | {"each": each}, items=items) if cells <= most else None
+    return _Launch("pool_fast", name, arguments | {"each": each}, items=items) if cells <= most else None
 
 
 def _of_windows(runtime: Runtime, plan: Pool, arguments: dict[str, Any]) -> _Launch | None:
@@ -64,7 +64,7 @@ def _of_windows(runtime: Runtime, plan: Pool, arguments: dict[str, Any]) -> _Lau
     all_touch &= plan.pad_left < plan.kernel_width and last_left < plan.pad_left + plan.width
     if not is_cpu and all_touch and max(plan.kernel_height, plan.kernel_width) <= 3:
         items = arguments["planes"] * -(-plan.out_height // 4) * plan.out_width
-        return _Launch("fastpool", "pool_small", arguments, items=items)
+        return _Launch("pool_fast", "pool_small", arguments, items=items)
     pitch = max(plan.pad_left + plan.width, last_left + plan.kernel_width)
     if not is_cpu:  # then neighbouring work-items, even in different rows, read different banks of local memory
         pitch += (-(-plan.out_width // 4) - pitch) % 32
@@ -73,4 +73,4 @@ def _of_windows(runtime: Runtime, plan: Pool, arguments: dict[str, Any]) -> _Lau
     if 4 * floats > runtime.local_bytes:
         return None
     arguments = arguments | {"band": band, "pitch": pitch, "tile": runtime.local(floats)}
-    return _Launch("fastpool", "pool_band" if is_cpu else "pool_band_shared", arguments, groups=-(-rows // band))
+    return _Launch("pool_fast", "pool_band" if is_cpu else "pool_band_shared", arguments, groups=-(-rows // band))

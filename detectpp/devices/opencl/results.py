@@ -8,7 +8,7 @@ import pyopencl as cl
 from numpy.typing import DTypeLike
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from detectpp.arrays import Array, Shape, Tensor
+from detectpp.core.array_types import Array, Shape, Tensor
 
 _MOST_IDLE_BYTES = 2**30
 

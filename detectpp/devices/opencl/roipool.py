@@ -12,11 +12,11 @@ _MODES = {PsRoiAverage: "PSROI_AVERAGE", PsRoiBilinear: "PSROI_BILINEAR", RoiMax
 _UNUSED = {"rule": BinRule.FAST_RCNN, "bins_y": 1, "bins_x": 1, "aligned": False, "sampling_ratio": 0}
 _INT = np.dtype(np.int32)
 _CPU_PACK = 16
-_STRIPS = 2  # as in packs.cl
+_STRIPS = 2  # as in roipool_packs.cl
 
 
 class _Tiling(NamedTuple):
-    """How a CPU shares out the work; `roipool.cl` and `packs.cl` explain the words."""
+    """How a CPU shares out the work; `roipool.cl` and `roipool_packs.cl` explain the words."""
 
     tiled: int
     tile_cells: int

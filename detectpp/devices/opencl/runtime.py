@@ -13,11 +13,12 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from detectpp.arrays import Array, Tensor, on_device
+from detectpp.core.array_types import Array, Tensor
+from detectpp.core.arrays import on_device
+from detectpp.core.timing import is_profiling, notice_if_slow, stage
 from detectpp.devices.opencl import host, pocl, sources
 from detectpp.devices.opencl.recording import MOST_SCRATCH_BYTES, Kernel, Recording
 from detectpp.errors import DeviceError
-from detectpp.timing import is_profiling, notice_if_slow, stage
 
 if TYPE_CHECKING:
     from detectpp.devices.opencl.staging import Staging

@@ -10,7 +10,7 @@ from math import inf
 import pyopencl as cl
 from numpy import ndarray
 
-from detectpp.arrays import Tensor
+from detectpp.core.array_types import Tensor
 from detectpp.devices import plans
 from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.opencl.candidates import scanned_bytes

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from detectpp.devices.decode_plan import ENUMS
+from detectpp.core.vocabulary import ENUMS
 
 SCALARS = {"int": np.int32, "float": np.float32}
 

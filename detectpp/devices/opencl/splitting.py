@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from detectpp.arrays import Array, Tensor
+from detectpp.core.array_types import Array, Tensor
 from detectpp.devices import plans, selection
 from detectpp.devices.base import Device
 from detectpp.devices.decode_plan import DecodePlan

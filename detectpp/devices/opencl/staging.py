@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 
 _BYTES, _PIECE = 2**26, 2**21
 _THREADS = min(os.cpu_count() or 1, 8)

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.timing import stage
 from detectpp.devices import plans, selection
 from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.reference import candidates, join, layers, masks, nms, pool, priors, region, roipool
-from detectpp.timing import stage
 
 _OPERATORS: dict[type, Callable[..., Any]] = {
     plans.Region: region.region,

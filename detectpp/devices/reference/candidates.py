@@ -5,23 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from numpy.lib.stride_tricks import as_strided, sliding_window_view
 
-from detectpp.arrays import Array
-from detectpp.devices.decode_plan import (
-    Activation,
-    Bounds,
-    BoxForm,
-    Clip,
-    DecodePlan,
-    Extra,
-    Function,
-    Head,
-    PriorSource,
-    ScoreRule,
-    Term,
-    TopK,
-    Unit,
-    View,
-)
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Activation, BoxForm, Clip, Extra, Function, PriorSource, Term, Unit
+from detectpp.devices.decode_plan import Bounds, DecodePlan, Head, ScoreRule, TopK, View
 from detectpp.devices.reference.maths import corners, floats, sigmoid, softmax
 from detectpp.devices.reference.nms import make_pile
 

@@ -7,9 +7,9 @@ boxes' groups, unless one tile has a box in both: those are different objects.
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.neighbours import BoxIndex
 from detectpp.devices.plans import Join
-from detectpp.neighbours import BoxIndex
 
 SLACK_PX, SLACK_SHARE = np.float32(2), np.float32(0.05)
 """How far a detector may misplace a side: some pixels, and a share of the box's length."""

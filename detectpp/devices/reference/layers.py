@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.devices.reference.maths import cell_positions, change_priors, corners, floats
 from detectpp.devices.reference.nms import make_pile
 from detectpp.devices.selection import DetectionOutput, Listing, Proposal

@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.neighbours import BoxTree
 from detectpp.devices.plans import Blend, Merge
 from detectpp.devices.selection import CANDIDATE, Method, Suppression
-from detectpp.neighbours import BoxTree
 
 
 def make_pile(boxes: Array, scores: Array, class_ids: Array | int, indices: Array, angles: Array | int = 0) -> Array:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.devices.plans import Pool
 
 

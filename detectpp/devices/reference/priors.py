@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.devices.plans import PriorBox, PriorGrid
 from detectpp.devices.reference.maths import cell_positions, floats
 

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
 from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 from detectpp.devices.reference.maths import round_away
 

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.geometry import size_text
+from detectpp.core.vocabulary import BoxForm, Function, Unit
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import BoxForm, Function, Unit
 from detectpp.devices.reference.maths import sigmoid
 from detectpp.evidence import facts, grids
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.sample import FEW_ROWS, Sample, evenly, median, quantile
-from detectpp.geometry import size_text
 from detectpp.models.spec import Arrangement, Field, Values
 
 _MOSTLY_IN_ORDER = 0.7

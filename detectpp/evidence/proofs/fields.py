@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Extra
 from detectpp.decoding import slots
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Extra, View
+from detectpp.devices.decode_plan import View
 from detectpp.evidence.findings import Fault, Finding
 from detectpp.evidence.sample import FEW_ROWS, Sample, correlations, evenly, median
 from detectpp.models.spec import Field

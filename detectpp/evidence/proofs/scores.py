@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from detectpp.arrays import Array
+from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Activation, Function
 from detectpp.decoding.bind import Part
 from detectpp.decoding.reading import Reading
-from detectpp.devices.decode_plan import Activation, Function, View
+from detectpp.devices.decode_plan import View
 from detectpp.devices.reference.maths import sigmoid
 from detectpp.evidence import facts
 from detectpp.evidence.findings import Fault, Finding

@@ -6,11 +6,11 @@ from math import prod
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detectpp.checks import CHANNELS
-from detectpp.devices.decode_plan import Activation, BoxForm
+from detectpp.core.checks import CHANNELS
+from detectpp.core.geometry import Size
+from detectpp.core.vocabulary import Activation, BoxForm
 from detectpp.errors import InputError
-from detectpp.geometry import Size
-from detectpp.io.tensors import RawForm, raw_dtype
+from detectpp.io.tensors.headerless import RawForm, raw_dtype
 from detectpp.models import keys
 from detectpp.models.exported.graph import Graph, Port
 from detectpp.models.labels import Labels, parsing

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-from detectpp.devices.decode_plan import Quant
+from detectpp.core.vocabulary import Quant
 
 
 class Port(NamedTuple):

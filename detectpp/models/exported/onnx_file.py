@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from detectpp.devices.decode_plan import Quant
+from detectpp.core.extras import needing
+from detectpp.core.vocabulary import Quant
 from detectpp.errors import InputError
-from detectpp.extras import needing
 from detectpp.models.exported.graph import Graph, Port, shape_of
 from detectpp.models.exported.metadata import literal
 

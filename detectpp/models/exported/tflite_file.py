@@ -7,7 +7,7 @@ import zlib
 from pathlib import Path
 from typing import Any
 
-from detectpp.devices.decode_plan import Quant
+from detectpp.core.vocabulary import Quant
 from detectpp.errors import InputError
 from detectpp.models.exported.graph import Graph, Port, shape_of
 from detectpp.models.exported.metadata import literal

@@ -7,7 +7,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from detectpp import checks
+from detectpp.core import checks
 from detectpp.errors import InputError, about
 from detectpp.models.labels import parsing
 

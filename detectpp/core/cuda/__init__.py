@@ -1,0 +1,1 @@
+"""Arrays in CUDA memory, from torch, CuPy and other libraries. Nothing here needs OpenCL."""

@@ -1,0 +1,115 @@
+"""How a photo became the network's input, and the way back. Sizes are `(height, width)`."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from detectpp.core.array_types import Array
+from detectpp.errors import InputError
+
+Size: TypeAlias = tuple[int, int]
+
+LETTERBOXES = ("letterbox", "letterbox-top-left", "letterbox-darknet", "letterbox-exact", "letterbox-insightface")
+RESIZES = ("stretch", *LETTERBOXES, "pad", "crop", "none")
+CENTRED = ("letterbox-darknet", "letterbox-exact", "crop")
+WHOLE_CELLS = 32
+"""`pad` rounds each side up to a multiple of this."""
+MAX_PIXELS = 178_956_970
+"""Of a picture or a mask. It is Pillow's own limit."""
+_ZERO = np.zeros((), np.float32)
+
+
+class Placement(NamedTuple):
+    """A photo's point `p` is `p * gain + pad` in the input. Both are `(x, y)`."""
+
+    gain: Array
+    pad: Array
+
+    def to_image(self, points: Array) -> Array:
+        """Map an array whose last axis is one or more pairs of x and y."""
+        pairs = points.reshape(-1, 2)
+        return np.asarray((pairs - self.pad) / self.gain, np.float32).reshape(points.shape)
+
+    def to_input(self, points: Array) -> Array:
+        pairs = points.reshape(-1, 2)
+        return np.asarray(pairs * self.gain + self.pad, np.float32).reshape(points.shape)
+
+
+@lru_cache(maxsize=256)
+def place(image_size: Size, input_size: Size, resize: str, resized_size: Size | None = None) -> Placement:
+    """Where the framework that `resize` names takes the photo to lie in the input.
+
+    With `resized_size`, the photo has that size there, and `resize` says only where the padding is.
+    """
+    image, canvas = np.array(image_size[::-1]), np.array(input_size[::-1])
+    resized = np.array(resized_size[::-1]) if resized_size else _resized(image, canvas, resize)
+    is_misplaced = (resized < canvas).any() if resize == "crop" else (resized > canvas).any()
+    if resized_size and (is_misplaced or resize == "none" or (resize == "stretch" and resized_size != input_size)):
+        raise InputError(
+            f"a photo of {size_text(resized_size)} does not lie in a {size_text(input_size)} input under `resize` "
+            f"{resize}; check `resized_size` and `resize`"
+        )
+    gap = canvas - resized
+    before = gap // 2 if resize == "letterbox" else gap / 2 if resize in CENTRED else np.zeros(2)
+    return Placement(resized / image, before)
+
+
+def _resized(image: Array, canvas: Array, resize: str) -> Array:
+    """Return the photo's width and height in the input's pixels."""
+    ratios = canvas / image
+    if resize == "stretch":
+        return canvas
+    if resize == "none":
+        return image
+    if resize == "crop":
+        return np.asarray(image * ratios.max())
+    if resize == "letterbox-insightface":  # which scales both axes as the height was, after rounding
+        return np.asarray(image * max(image[1] * canvas[ratios.argmin()] // image[ratios.argmin()], 1) / image[1])
+    if resize == "letterbox":
+        return np.asarray(np.maximum(np.rint(image * ratios.min()), 1))
+    if resize == "letterbox-darknet":
+        return np.asarray(np.maximum(image * canvas[ratios.argmin()] // image[ratios.argmin()], 1))
+    if resize == "pad" and (canvas >= image).all() and (canvas - image < WHOLE_CELLS).all():
+        return image
+    if resize == "pad" and not np.isclose(*ratios):
+        raise InputError("the photo's size before it was padded is not known; give `resized_size`, or another `resize`")
+    return np.asarray(np.minimum(image * ratios.min(), canvas))  # rounding may overshoot by a last digit
+
+
+def clip(points: Array, size: Size | None) -> None:
+    """Move pairs of x and y into a picture, in place. One of unknown size has only its top and left edges."""
+    np.minimum(np.maximum(points, _ZERO, out=points), _far_edges(size, points.shape[-1]), out=points)
+
+
+@lru_cache(maxsize=256)
+def _far_edges(size: Size | None, count: int) -> Array:
+    return np.resize(np.array(size[::-1] if size else np.inf, np.float32), count)
+
+
+def oriented_corners(obb: Array) -> Array:
+    """`(N, 4, 2)` from rows of cx, cy, w, h and radians, clockwise on screen from the x axis."""
+    cos, sin = np.cos(obb[:, 4]), np.sin(obb[:, 4])
+    along = np.stack([cos, sin], 1) * obb[:, 2:3] / 2
+    across = np.stack([-sin, cos], 1) * obb[:, 3:4] / 2
+    return np.asarray(obb[:, None, :2] + np.stack([along + across, along - across, -along - across, across - along], 1))
+
+
+def enclosing_boxes(obb: Array) -> Array:
+    corners = oriented_corners(obb)
+    return np.hstack([corners.min(1), corners.max(1)])
+
+
+def cropped(mask: Array) -> tuple[int, int, Array]:
+    """The left and top of the smallest box around a mask, and a view of the pixels in that box."""
+    rows = np.flatnonzero(mask.any(1))
+    if not len(rows):
+        return 0, 0, mask[:0, :0]
+    band = mask[rows[0] : rows[-1] + 1]
+    columns = np.flatnonzero(band.any(0))
+    return int(columns[0]), int(rows[0]), band[:, columns[0] : columns[-1] + 1]
+
+
+def size_text(size: Sequence[int]) -> str:
+    return f"{size[1]}x{size[0]}"

@@ -1,0 +1,3 @@
+"""Finds, checks and installs OpenCL drivers."""
+
+import detectpp.devices.opencl  # noqa: F401  (it must be the first to import pyopencl)

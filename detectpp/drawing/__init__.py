@@ -1,0 +1,1 @@
+"""Draws boxes, labels, keypoints and masks on a photo."""

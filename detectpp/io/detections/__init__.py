@@ -1,0 +1,1 @@
+"""Reads and writes detections: JSON, CSV, COCO, YOLO text and `.npy`."""

@@ -1,0 +1,31 @@
+"""Writing JSON quickly, with float32 values in the fewest digits that give them back."""
+
+import json
+from typing import Any
+
+import numpy as np
+import orjson
+
+from detectpp.core.array_types import Array
+
+
+def numbers(array: Array) -> Any:
+    """Return float32 values as Python's, in nested lists. NaN becomes 0, and an infinity the nearest number."""
+    array = np.asarray(array, np.float32, order="C")
+    if not array.ndim:
+        return numbers(array[None])[0]
+    text = orjson.dumps(array, option=orjson.OPT_SERIALIZE_NUMPY)
+    return numbers(np.nan_to_num(array)) if b"null" in text else orjson.loads(text)
+
+
+def dumps(value: Any) -> bytes:
+    """Return a value as JSON in ASCII, which a reader takes rightly whatever its locale. NaN becomes null."""
+    try:
+        text = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # a name that is not Unicode, or an integer past 64 bits
+        value = json.loads(json.dumps(value), parse_constant=lambda _: None)
+    else:
+        if text.isascii():
+            return text
+        value = orjson.loads(text)
+    return json.dumps(value, separators=(",", ":")).encode()

@@ -1,0 +1,1 @@
+"""Reads photos and video, and pairs frames with their photos."""

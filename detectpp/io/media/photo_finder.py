@@ -1,0 +1,81 @@
+"""Giving each image of a run its photo: by name where names say it, and otherwise in turn."""
+
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from detectpp.errors import InputError
+from detectpp.io.media.album import Album
+from detectpp.io.media.names import Name
+from detectpp.io.media.pairing import Pairer
+from detectpp.io.media.photos import Photo
+
+
+class PhotoFinder:
+    """`run` and `are_sources` are as for a `Pairer`."""
+
+    def __init__(self, album: Album, run: Iterable[Name] = (), are_sources: bool = False) -> None:
+        self._album, self._pairer = album, Pairer(album.index, run, are_sources)
+        self._last_files: Sequence[Name] = ()
+        self._was_out_of_turn: dict[int | None, bool] = {}
+
+    def photos(self, files: Sequence[Name], first: int, count: int) -> list[Photo]:
+        """Return the photos of the `count` images of a frame, the first of which has the number `first` in the run.
+
+        A frame without the names of `files`, as from a pipe, takes the photos in turn.
+        """
+        if self._album.listed or not files:
+            is_named = count == 1 and files != self._last_files  # the name of a batch or a stream is no photo's
+            self._last_files = files
+            return [self._listed(files if is_named else (), number) for number in range(first, first + count)]
+        if count > 1:
+            raise InputError(f"holds {count} images, but `images` pairs a file with one photo; repeat `image` instead")
+        if (place := self._pairer.find(files)) is None:
+            raise InputError(
+                f"no photo in {self._album.sources_text} is named {files[0].stem}; frames pair by the name of their "
+                "file or folder, or in turn with the photos that a .txt file lists"
+            )
+        return [self._album.photo(place)]
+
+    def exactly(self, name: Name | None) -> Photo | None:
+        """Return the photo that has this very name, if there is one."""
+        place = self._album.index.only(name)
+        return None if place is None else self._album.photo(place)
+
+    @property
+    def count_text(self) -> str:
+        count = len(self._album)
+        return f"{count} photo{'s' * (count != 1)} in {self._album.sources_text}"
+
+    @cached_property
+    def _photos_count_too(self) -> bool:
+        """Whether the photos' names are just the numbers that would count the frames."""
+        stems = {name.stem for name in self._album.index.names}
+        numbers = {int(stem) for stem in stems if stem.isdecimal()}
+        return len(numbers) == len(self._album) and max(numbers) - min(numbers) + 1 == len(numbers) and min(numbers) < 2
+
+    def _listed(self, files: Sequence[Name], number: int) -> Photo:
+        """Return the photo whose turn this is, unless the frame is named after another one."""
+        if number >= len(self._album):
+            if self._album.sources:
+                raise InputError(f"there are more frames than the {self.count_text}; give one photo for each")
+            raise InputError(f"there are more images than the {len(self._album)} of `image`; give one, or one each")
+        turn = self._album.place_of_turn(number)
+        named = self._pairer.try_to_find(files) if files else None
+        is_counter = named is not None and _is_counter(self._album.index.names[named].stem, number)
+        if is_counter and named != turn and self._photos_count_too:
+            raise InputError(
+                f"its number is the name of {self._album.index.names[named or 0]}, but its turn is another photo's; "
+                "give the photos' folder as `images` to pair by name, or pipe the dumps in to take the list in turn"
+            )
+        place = turn if named is None or is_counter else named
+        if self._was_out_of_turn.setdefault(place, place != turn) != (place != turn):
+            raise InputError(
+                f"{self._album.index.names[place or 0]} has one frame's name and another frame's turn; give the "
+                "photos in the frames' order, or name every dump after its photo"
+            )
+        return self._album.in_turn(number) if place is None or place == turn else self._album.photo(place)
+
+
+def _is_counter(stem: str, number: int) -> bool:
+    """Return whether a name only counts the frames, from 0 or 1, as many runtimes' do."""
+    return stem.isdecimal() and int(stem) - number in (0, 1)

@@ -1,0 +1,100 @@
+"""The photos behind frames: their sizes and their pixels."""
+
+import struct
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from detectpp.core.geometry import MAX_PIXELS, Size
+from detectpp.errors import InputError, about
+from detectpp.io.media.names import USUAL_PHOTO_SUFFIXES, Name
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_TURNS = (None, None, "FLIP_LEFT_RIGHT", "ROTATE_180", "FLIP_TOP_BOTTOM")
+_QUARTER_TURNS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
+
+
+class Photo(NamedTuple):
+    size: Size
+    path: str | None = None
+    name: Name | None = None
+    """With folders only where other photos have its stem."""
+    coco_id: int | str | None = None
+    file_name: str | None = None
+    """As an annotation file gives it."""
+
+    @property
+    def stem(self) -> str | None:
+        return self.name.path_stem if self.name else None
+
+    @property
+    def title(self) -> str | None:
+        """What messages and data sets call it."""
+        return self.file_name or (str(self.name) if self.name else None)
+
+
+@contextmanager
+def _opened(path: str) -> Iterator[tuple["Image", int]]:
+    """A photo whose pixels are not yet read, and its EXIF orientation. Like OpenCV, this ignores XMP's."""
+    from PIL import Image, UnidentifiedImageError
+
+    with about(path), warnings.catch_warnings(action="ignore"):
+        try:
+            # Given a name, Pillow maps the file, and then scrambles a TIFF that is stored sideways.
+            with Path(path).open("rb") as file, Image.open(file) as image:
+                exif = Image.Exif()
+                try:
+                    exif.load(image.info.get("exif", b""))
+                    orientation = exif.get(0x0112)
+                except (SyntaxError, struct.error):  # a damaged tag says nothing, and the pixels may be fine
+                    orientation = 1
+                yield image, orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+        except UnidentifiedImageError as error:
+            raise InputError("is not a picture; expected PNG, JPEG or another common format") from error
+        except Image.DecompressionBombError as error:
+            raise InputError(f"is past the limit of {MAX_PIXELS:,} pixels; give `image_size` in its place") from error
+        except (SyntaxError, ValueError) as error:
+            raise InputError(f"is a damaged picture: {error}") from error
+
+
+def photo_at(path: str) -> Photo:
+    with _opened(path) as (image, orientation):
+        size = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
+    return Photo(size, path, Name((), Path(path).stem, Path(path).suffix))
+
+
+def read_pixels(path: str) -> "Image":
+    """The photo upright, in 8-bit RGB."""
+    from PIL import Image
+
+    with _opened(path) as (image, orientation):
+        if image.mode[0] in "IF":  # only 16-bit files say what value is white
+            values = np.nan_to_num(np.asarray(image))
+            white = 65535 if ";16" in image.mode or values.max() > 255 else 255 if values.max() > 1 else 1
+            image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
+        image.load()
+        image = image if image.mode == "RGB" else image.convert("RGB")
+    turn = _QUARTER_TURNS.get(orientation) or _TURNS[orientation]
+    return image.transpose(Image.Transpose[turn]) if turn else image
+
+
+def photos_in(folder: Path) -> list[Path]:
+    """The files of any type that Pillow reads. Of `a.jpg` and a rarer type such as `a.psd`, only the first counts."""
+    from PIL import Image
+
+    readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
+    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in readable]
+    usual = {file.stem for file in files if file.suffix.lower() in USUAL_PHOTO_SUFFIXES}
+    return [file for file in files if file.suffix.lower() in USUAL_PHOTO_SUFFIXES or file.stem not in usual]
+
+
+def photos_under(folder: Path) -> list[Path]:
+    """Return a folder's photos. If it has none of its own, return those of the folders inside it."""
+    inner = (each for each in sorted(folder.iterdir()) if each.is_dir() and not each.name.startswith("."))
+    return photos_in(folder) or [photo for each in inner for photo in photos_under(each)]

@@ -1,0 +1,1 @@
+"""Reads tensors from files, folders and pipes."""

@@ -1,0 +1,1 @@
+"""Sends the results of a run to its files, folders and pipes."""

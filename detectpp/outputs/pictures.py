@@ -1,0 +1,53 @@
+"""Detections as an annotated picture, in PNG or JPEG."""
+
+import io
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, BinaryIO
+
+from detectpp.core.timing import stage
+from detectpp.drawing.style import Style
+from detectpp.errors import InputError
+from detectpp.io.detections.formats import Encoder
+from detectpp.io.detections.records import Record
+from detectpp.io.media.photos import read_pixels
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+
+class Picture(Encoder):
+    """The annotated photo, as `png` or `jpg`."""
+
+    def __init__(self, format: str, style: Style) -> None:
+        self._format, self._style = format, style
+        self._started: dict[int, Future[bytes]] = {}  # by the identity of each record
+
+    def start(self, frame: Sequence[Record], threads: "Executor") -> None:
+        """Begin to draw a frame that `encode` will be asked for. Pillow lets other threads run meanwhile."""
+        self._started |= {id(record): threads.submit(self._drawn, record) for record in frame}
+
+    def encode(self, frame: Sequence[Record]) -> bytes:
+        with stage("draw"):
+            started = [self._started.pop(id(record), None) for record in frame]
+            return b"".join(job.result() if job else self._drawn(one) for one, job in zip(frame, started, strict=True))
+
+    def _drawn(self, record: Record) -> bytes:
+        from detectpp.drawing.annotate import annotate_record
+
+        if not (record.photo and record.photo.path):
+            raise InputError(f"there is no photo file for {record.source}; add its folder with `images`")
+        picture = annotate_record(read_pixels(record.photo.path), record, self._style)
+        picture.info.clear()  # the photo's colour profile and orientation no longer apply
+        if self._format == "png":
+            picture.save(data := io.BytesIO(), "PNG", compress_level=3)
+            return data.getvalue()
+        with _scratch_file() as file:
+            picture.save(file, "JPEG", quality=92, subsampling=0)
+            file.seek(0)
+            return file.read()
+
+
+def _scratch_file() -> BinaryIO:
+    """Return a file in memory. Pillow lets other threads run while it encodes a JPEG only if that has a descriptor."""
+    return open(os.memfd_create("picture"), "w+b") if hasattr(os, "memfd_create") else io.BytesIO()

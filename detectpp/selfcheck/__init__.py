@@ -1,0 +1,1 @@
+"""Checks a driver's kernels against the NumPy reference."""

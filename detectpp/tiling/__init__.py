@@ -1,0 +1,1 @@
+"""Cuts a large photo into tiles, and joins their detections."""
