@@ -9,7 +9,7 @@ import pytest
 from detectpp import DeviceError, devices, ops
 from detectpp.devices.auto import Auto
 from detectpp.devices.drivers import discovery, short_runs
-from detectpp.devices.selection import CANDIDATE, Survivors
+from detectpp.devices.selection import CANDIDATE, KeptBoxes
 
 
 class Idle:
@@ -23,7 +23,7 @@ class Idle:
 
     def detect(self, source, rule, inputs):
         self.used.append(self.name)
-        return Survivors(np.empty(0, CANDIDATE), [slice(0)], 0)
+        return KeptBoxes(np.empty(0, CANDIDATE), [slice(0)], 0)
 
 
 def zeros(*shape):

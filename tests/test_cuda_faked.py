@@ -131,7 +131,7 @@ def test_later_calls_allocate_nothing(card):
 
 def test_many_kept_results_take_few_file_descriptors(opencl):
     card = fake_cuda.Card()
-    pool = blocks.Blocks(card, opencl.runtime.context)
+    pool = blocks.SharedPool(card, opencl.runtime.context)
     starts = sorted(loan.block.address for loan in [pool.lend(3 * fake_cuda.PAGE) for _ in range(1000)])
     assert np.diff(starts).min() >= 3 * fake_cuda.PAGE
     assert card.allocations < 64
@@ -139,7 +139,7 @@ def test_many_kept_results_take_few_file_descriptors(opencl):
 
 def test_idle_memory_is_given_up(opencl, monkeypatch):
     card = fake_cuda.Card()
-    pool, card.room = blocks.Blocks(card, opencl.runtime.context), 2**21
+    pool, card.room = blocks.SharedPool(card, opencl.runtime.context), 2**21
     pool.give_back(pool.take(2**20))
     pool.give_back(pool.take(2**21))  # which fits only without the first
     assert len(card.memory) == 1

@@ -53,13 +53,13 @@ def patched(code):
     return [sys.executable, "-c", f"import sys; del sys.argv[1:4]\n{code}\nfrom detectpp.cli import main; main()"]
 
 
-def assert_falls_back(cli, cure, env=(), **how):
+def assert_falls_back(cli, fix, env=(), **how):
     how["env"] = {"DETECTPP_TRUST_DRIVER": "1", **dict(env)}  # so that the probe decides on any system
     result = cli("region", *DEMO, "--device auto", **how)
     assert result.rows[0]["box"] == BOX
-    assert result.err.count("\n") == 1 and "using numpy" in result.err and cure in result.err
+    assert result.err.count("\n") == 1 and "using numpy" in result.err and fix in result.err
     refusal = cli("region", *DEMO, "--device cpu", status=1, **how)
-    assert refusal.out == b"" and refusal.err.count("\n") == 1 and cure in refusal.err
+    assert refusal.out == b"" and refusal.err.count("\n") == 1 and fix in refusal.err
 
 
 def test_no_driver(cli):

@@ -72,7 +72,7 @@ def test_force_goes_on_past_the_first_failure(cli):
 
 
 @pytest.mark.parametrize(
-    ("options", "cure"),
+    ("options", "fix"),
     [
         ({"values": "logits"}, "try `values` activated"),
         ({"normalized": True}, "try `pixels`"),
@@ -81,8 +81,8 @@ def test_force_goes_on_past_the_first_failure(cli):
         ({"input_size": "800x512"}, "such as 640x640"),
     ],
 )
-def test_a_refusal_names_the_one_change_that_passes(corpus, options, cure):
-    with pytest.raises(InputError, match=cure):
+def test_a_refusal_names_the_one_change_that_passes(corpus, options, fix):
+    with pytest.raises(InputError, match=fix):
         Decoder("yolov8", device="numpy", **options)(real.case(corpus, "yolov8n/bus-stop").tensors)
 
 

@@ -26,7 +26,7 @@ platform.machine, sysconfig.get_platform = lambda: {machine!r}, lambda: "win-{ma
 
 
 @pytest.mark.parametrize(
-    ("system", "cure"),
+    ("system", "fix"),
     [
         (on_system("darwin", "arm64"), "-c conda-forge pyopencl pocl"),
         (on_system("linux", "armv7l"), "pocl-opencl-icd"),
@@ -34,12 +34,12 @@ platform.machine, sysconfig.get_platform = lambda: {machine!r}, lambda: "win-{ma
     ],
     ids=["macOS", "32-bit Arm", "Windows on Arm"],
 )
-def test_a_download_that_cannot_work_is_neither_advised_nor_started(cli, system, cure):
+def test_a_download_that_cannot_work_is_neither_advised_nor_started(cli, system, fix):
     variables = in_every_process(NO_DRIVER, system, "sys.modules['detectpp.devices.drivers.installer'] = None")
     warning = cli("region", *DEMO, "--device auto", env=variables).err
     refusal = cli("devices --install", env=variables, status=1).err
-    assert cure in warning and "--install" not in warning
-    assert cure in refusal and refusal.count("\n") == 1
+    assert fix in warning and "--install" not in warning
+    assert fix in refusal and refusal.count("\n") == 1
 
 
 def test_windows_needs_one_command_and_no_extra(cli):

@@ -150,15 +150,15 @@ ANCHORS = [12, 18, 37, 49, 52, 132, 115, 73, 119, 199, 242, 238]
 
 
 @pytest.mark.parametrize(
-    ("source", "options", "cure"),
+    ("source", "options", "fix"),
     [
         (EXAMPLES / "models/yolo-fastest.toml", {"anchors": ANCHORS[6:] + ANCHORS[:6]}, "check the order of `anchors`"),
         ("yolov3-tiny", {}, "give the model's own `anchors`"),
         (None, {"anchors": ANCHORS, "softmax": False, "input_size": 320}, "`mask` 0,1,2 `mask` 3,4,5"),
     ],
 )
-def test_slips_with_a_real_models_anchors_are_refused(source, options, cure):
-    with pytest.raises(InputError, match=cure):
+def test_slips_with_a_real_models_anchors_are_refused(source, options, fix):
+    with pytest.raises(InputError, match=fix):
         boxes(source, [np.load(file) for file in sorted(EXAMPLES.glob("data/yolo-fastest/*.npy"))], **options)
 
 

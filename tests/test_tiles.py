@@ -10,7 +10,7 @@ from PIL import Image
 import scenes
 from detectpp import Detections
 from detectpp.io.detections import rle
-from detectpp.tiling.mosaic import Mosaic
+from detectpp.tiling.mosaic import TileJoiner
 from detectpp.tiling.windows import windows_for
 from helpers import flat_v8, npy
 
@@ -88,7 +88,7 @@ def test_a_bad_list_of_windows_is_refused(cli, text):
 
 def joined(*views):
     """One object, in two tiles of 100 by 100 that share 20 columns."""
-    mosaic = Mosaic(np.array([[0, 10, 100, 110], [80, 10, 180, 110]]), (110, 180))
+    mosaic = TileJoiner(np.array([[0, 10, 100, 110], [80, 10, 180, 110]]), (110, 180))
     for box, more in views:
         mosaic.add(
             Detections(np.array([box], np.float32), np.ones(1, np.float32), np.zeros(1, np.int32), ["a"], **more)

@@ -12,7 +12,7 @@ from detectpp.errors import InputError
 from detectpp.io.detections.records import Record
 from detectpp.io.files import STANDARD, is_live
 from detectpp.io.media import names
-from detectpp.io.media.album import Album
+from detectpp.io.media.album import PhotoSet
 from detectpp.io.media.photo_finder import PhotoFinder
 from detectpp.io.media.photos import Photo, photo_at
 
@@ -40,8 +40,8 @@ class Pictures:
             raise InputError("give only one of `image`, `image_size` and `images`")
 
     @cached_property
-    def album(self) -> Album:
-        return Album(self.images or (), self.image or ())
+    def album(self) -> PhotoSet:
+        return PhotoSet(self.images or (), self.image or ())
 
     @cached_property
     def _only(self) -> Photo | None:

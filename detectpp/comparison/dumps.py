@@ -9,7 +9,7 @@ from detectpp.core.array_types import Array, Shape
 from detectpp.errors import InputError
 from detectpp.io.files import name_of
 from detectpp.io.tensors.headerless import RawForm
-from detectpp.io.tensors.reader import Bundle, list_files, read_bundles
+from detectpp.io.tensors.reader import LoadedTensors, list_files, read_bundles
 
 
 class Entry(NamedTuple):
@@ -27,7 +27,7 @@ class Dump:
     def __init__(self, path: str, raw: Sequence[RawForm]) -> None:
         self.entries: list[Entry] = []
         self._forms: dict[str, Sequence[RawForm]] = {}
-        self._held: dict[str, list[Bundle]] = {}
+        self._held: dict[str, list[LoadedTensors]] = {}
         files, turn = list_files([path], raw), 0
         for file in files:
             self._forms[file] = [*raw[turn:], *raw[:turn]]
@@ -49,7 +49,7 @@ class Dump:
         return [array for bundle in self._held[file] for array in bundle.arrays]
 
 
-def _names(file: str, bundles: Sequence[Bundle], is_alone: bool) -> list[str]:
+def _names(file: str, bundles: Sequence[LoadedTensors], is_alone: bool) -> list[str]:
     """The names in an archive or a folder; or the file's stem, with numbers if it holds several arrays."""
     stem = Path(name_of(file)).stem
     if len(bundles) == 1 and bundles[0].is_frame:

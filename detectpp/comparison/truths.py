@@ -15,7 +15,7 @@ from detectpp.detections import VISIBLE
 from detectpp.errors import InputError, about
 from detectpp.io.detections.coco import Categories
 from detectpp.io.detections.records import Record, read_frames
-from detectpp.io.media.album import Album
+from detectpp.io.media.album import PhotoSet
 from detectpp.io.media.pairing import Pairer
 from detectpp.io.media.photos import Photo
 
@@ -24,7 +24,7 @@ Placed = Iterator[tuple[Record, Photo]]
 
 class Annotations(NamedTuple):
     dataset: dict[str, Any]
-    album: Album
+    album: PhotoSet
     detections: Sequence[Record] = ()  # that the truth is, if it is saved ones
     counts_classes: bool = True  # the categories are class ids, and not COCO's own
 
@@ -93,7 +93,7 @@ class Annotations(NamedTuple):
 
 def read_truth(path: str, records: Sequence[Record], names: tuple[str, ...]) -> Annotations:
     """Read the truth. YOLO labels may need the `records` for their images' sizes, and `names` for their classes."""
-    album = Album()
+    album = PhotoSet()
     if os.path.isdir(path) or Path(path).suffix.lower() in (".yaml", ".yml"):
         with about(path):
             dataset = yolo_dataset.as_coco(Path(path), records, names)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from detectpp.core.array_types import Shape
 from detectpp.decoding import blocks, priors, pyramids, slots
-from detectpp.decoding.blocks import Block
+from detectpp.decoding.blocks import TensorAxes
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.pyramids import Pyramid
 from detectpp.decoding.slots import Filling, Widths
 from detectpp.devices.decode_plan import View, Views
 from detectpp.io.tensors.headerless import is_named
-from detectpp.models.spec import MASK_FIELDS, UNKNOWN, Arrangement, Export, Field, Layout, ModelSpec, RowOrder
+from detectpp.models.spec import MASK_FIELDS, UNKNOWN, Arrangement, Export, Field, FieldGroups, ModelSpec, RowOrder
 
 _MOST_CHANNELS = 200
 """Beside the usual classes. A tensor with more channels, and far fewer rows, lies the other way round."""
@@ -31,7 +31,7 @@ class Part(NamedTuple):
     priors_per_cell: int
     fields: dict[Field, View]
     views: Views
-    blocks: tuple[Block, ...]  # in the order of the layout's tensors
+    blocks: tuple[TensorAxes, ...]  # in the order of the layout's tensors
 
     @property
     def rows(self) -> int:
@@ -43,13 +43,13 @@ class Binding:
     spec: ModelSpec
     export: Export
     frame: Frame  # after any unpacking
-    layout: Layout
+    layout: FieldGroups
     widths: Widths
     parts: tuple[Part, ...]  # finest first
     pyramids: tuple[Pyramid, ...] = ()  # that raw rows could be. Decoded rows need none
-    prototypes: Block | None = None
-    oddity: int = 0  # how rare such a reading is
-    object_masks: Block | None = None  # with a channel for each row
+    prototypes: TensorAxes | None = None
+    rarity: int = 0  # how rare such a reading is
+    object_masks: TensorAxes | None = None  # with a channel for each row
     has_own_names: bool = False  # the tensors have the names that the export's vendor gives them
 
     @cached_property
@@ -71,7 +71,7 @@ class Binding:
         return None if resize == UNKNOWN else resize
 
     @cached_property
-    def mask_block(self) -> Block | None:
+    def mask_block(self) -> TensorAxes | None:
         return self.prototypes or self.object_masks
 
     def has(self, field: Field) -> bool:
@@ -110,7 +110,7 @@ def bind(spec: ModelSpec, export: Export, frame: Frame, odd: bool = True) -> Ite
             for binding in filter(_has_its_integers, bindings):
                 if named and not _is_in_order(binding, layout, named):
                     continue
-                binding = replace(binding, has_own_names=True, oddity=binding.oddity - 1) if named else binding
+                binding = replace(binding, has_own_names=True, rarity=binding.rarity - 1) if named else binding
                 yield from _with_prototypes(binding, prototypes) if prototypes else [binding]
 
 
@@ -127,7 +127,7 @@ def _by_names(export: Export, frame: Frame) -> list[int]:
     return places
 
 
-def _is_in_order(binding: Binding, layout: Layout, places: Sequence[int]) -> bool:
+def _is_in_order(binding: Binding, layout: FieldGroups, places: Sequence[int]) -> bool:
     return [binding.parts[0].fields[fields[0]].tensor for fields in layout] == places
 
 
@@ -140,7 +140,7 @@ def _has_its_integers(binding: Binding) -> bool:
 
 
 def _bind_with_joined_extras(
-    spec: ModelSpec, export: Export, frame: Frame, layout: Layout, shapes: dict[int, Shape], odd: bool
+    spec: ModelSpec, export: Export, frame: Frame, layout: FieldGroups, shapes: dict[int, Shape], odd: bool
 ) -> Iterator[Binding]:
     """The last tensor of the layout has its fields first, and then the cells of all grids, finest first."""
     if layout[-1] not in ((Field.KEYPOINTS,), (Field.ANGLE,)):
@@ -158,7 +158,10 @@ def _bind_with_joined_extras(
             parts, start = [], 0
             for part in binding.parts:
                 view = View(at, channels * binding.rows, 1, binding.rows, start=start)
-                fields, block = part.fields | {field: view}, Block(view, "ncw", binding.batch, 1, part.cells, channels)
+                fields, block = (
+                    part.fields | {field: view},
+                    TensorAxes(view, "ncw", binding.batch, 1, part.cells, channels),
+                )
                 parts.append(Part(part.cells, 1, fields, slots.plan_views(fields, widths), (*part.blocks, block)))
                 start += part.cells
             if channels and start == binding.rows:
@@ -166,7 +169,7 @@ def _bind_with_joined_extras(
 
 
 def _bind_levels(
-    spec: ModelSpec, export: Export, frame: Frame, layout: Layout, shapes: dict[int, Shape], odd: bool
+    spec: ModelSpec, export: Export, frame: Frame, layout: FieldGroups, shapes: dict[int, Shape], odd: bool
 ) -> Iterator[Binding]:
     """Tensors are grouped by their grids, so their order is free. All have the same order of axes."""
     is_maps, count = export.arrangement == Arrangement.MAPS, len(shapes) // len(layout)
@@ -206,11 +209,11 @@ def _bind_levels(
                     complete,
                     (*found,),
                     None,
-                    filling.oddity + could_be_batch,
+                    filling.rarity + could_be_batch,
                 )
 
 
-def _by_cell(block: Block, priors_per_cell: int, export: Export) -> Block:
+def _by_cell(block: TensorAxes, priors_per_cell: int, export: Export) -> TensorAxes:
     """A grid's rows, with an axis for the priors of a cell."""
     if block.priors:
         return block
@@ -222,7 +225,7 @@ def _by_cell(block: Block, priors_per_cell: int, export: Export) -> Block:
     return block._replace(view=view, width=cells, priors=priors_per_cell)
 
 
-def _part_like(spec: ModelSpec, filling: Filling, group: Sequence[Block], priors_per_cell: int) -> Part | None:
+def _part_like(spec: ModelSpec, filling: Filling, group: Sequence[TensorAxes], priors_per_cell: int) -> Part | None:
     """A grid's blocks in the same roles as those of `filling`. Of two that fit a role, the earlier stays earlier."""
     left, chosen = list(group), {}
     for at in sorted(range(len(left)), key=lambda at: filling.blocks[at].view.tensor):
@@ -251,7 +254,7 @@ def _unflattened(spec: ModelSpec, shape: Shape) -> Shape:
 
 
 def _bind_rows(
-    spec: ModelSpec, export: Export, frame: Frame, layout: Layout, shapes: dict[int, Shape], odd: bool
+    spec: ModelSpec, export: Export, frame: Frame, layout: FieldGroups, shapes: dict[int, Shape], odd: bool
 ) -> Iterator[Binding]:
     """Each tensor may have its own order of axes, but all have the same rows."""
     if len(shapes) != len(layout):
@@ -276,12 +279,12 @@ def _bind_rows(
                 views |= {} if count_at is None else {Field.COUNT: View(count_at, 1, 0, 1)}
                 part = Part(rows, 1, views, slots.plan_views(views, filling.widths), filling.blocks)
                 is_turned = export.arrangement != Arrangement.LIST and any(block.channels > rows for block in group)
-                oddity = filling.oddity + is_turned
-                yield Binding(spec, export, frame, with_rows, filling.widths, (part,), found or (), None, oddity)
+                rarity = filling.rarity + is_turned
+                yield Binding(spec, export, frame, with_rows, filling.widths, (part,), found or (), None, rarity)
 
 
 def _bind_with_masks(
-    spec: ModelSpec, export: Export, frame: Frame, layout: Layout, shapes: dict[int, Shape], odd: bool
+    spec: ModelSpec, export: Export, frame: Frame, layout: FieldGroups, shapes: dict[int, Shape], odd: bool
 ) -> Iterator[Binding]:
     """The masks' tensor has a map for each row, and perhaps an axis of 1 before the maps' own two."""
     for at, shape in shapes.items():
@@ -302,7 +305,7 @@ def _raw_pyramids(spec: ModelSpec, rows: int) -> tuple[Pyramid, ...]:
     return tuple(pyramids.for_rows(spec, [rows]))
 
 
-def _row_blocks(spec: ModelSpec, export: Export, tensor: int, shapes: dict[int, Shape]) -> list[Block]:
+def _row_blocks(spec: ModelSpec, export: Export, tensor: int, shapes: dict[int, Shape]) -> list[TensorAxes]:
     found, shape = list(blocks.as_rows(tensor, shapes[tensor])), shapes[tensor]
     if shape == (0,):  # as text has an empty list of boxes
         found += blocks.as_rows(tensor, (0, 4))
@@ -324,7 +327,7 @@ def _row_blocks(spec: ModelSpec, export: Export, tensor: int, shapes: dict[int, 
     return found
 
 
-def _without_spares(export: Export, layout: Layout, shapes: dict[int, Shape]) -> dict[int, Shape]:
+def _without_spares(export: Export, layout: FieldGroups, shapes: dict[int, Shape]) -> dict[int, Shape]:
     """Beside decoded rows, an export may give the maps that they came from, or a twin that only training needs."""
     if not export.decoded or export.arrangement != Arrangement.ROWS or len(shapes) <= len(layout):
         return shapes
@@ -367,4 +370,4 @@ def _with_prototypes(binding: Binding, tensor: tuple[int, Shape]) -> Iterator[Bi
             block.height, block.width
         ):
             is_like_maps = len(binding.parts) == 1 or axes == binding.parts[0].blocks[0].axes
-            yield replace(binding, prototypes=block, oddity=binding.oddity + (not is_like_maps))
+            yield replace(binding, prototypes=block, rarity=binding.rarity + (not is_like_maps))

@@ -19,7 +19,7 @@ MOST_OBLONG = 16
 _BLOCK_SIZES = (4, 8, 16, 32)
 
 
-class Block(NamedTuple):
+class TensorAxes(NamedTuple):
     view: View
     axes: str
     batch: int
@@ -42,7 +42,7 @@ def allows(layout: str, axes: str) -> bool:
     return layout in ("auto", layout_of(axes))
 
 
-def read_as(tensor: int, shape: Shape, axes: str) -> Block | None:
+def read_as(tensor: int, shape: Shape, axes: str) -> TensorAxes | None:
     """The batch axis may be missing, and spare axes of 1 may come before it."""
     shape = trimmed(shape, len(axes))
     if len(shape) == len(axes) - 1:
@@ -54,10 +54,10 @@ def read_as(tensor: int, shape: Shape, axes: str) -> Block | None:
         return None
     step = {axis: prod(shape[at + 1 :]) for at, axis in enumerate(axes)}
     view = View(tensor, step["n"], step["w"], step["c"], step.get("a", 0), block=size.get("b", 1))
-    return Block(view, axes, size["n"], size.get("h", 1), size["w"], size["c"] * view.block, size.get("a"))
+    return TensorAxes(view, axes, size["n"], size.get("h", 1), size["w"], size["c"] * view.block, size.get("a"))
 
 
-def as_rows(tensor: int, shape: Shape) -> Iterator[Block]:
+def as_rows(tensor: int, shape: Shape) -> Iterator[TensorAxes]:
     """Every reading as a batch of rows."""
     core = _without_spare_axes(shape)
     if len(shape) > 3 and len(core) == 3 and core[0] > 1 and _could_be_a_map(core):
@@ -76,7 +76,7 @@ def as_rows(tensor: int, shape: Shape) -> Iterator[Block]:
             yield block
 
 
-def flattened(tensor: int, shape: Shape, rows: int) -> Block | None:
+def flattened(tensor: int, shape: Shape, rows: int) -> TensorAxes | None:
     """Caffe joins a tensor's rows end to end."""
     if not shape or not rows or prod(shape[:-2]) != 1 or not shape[-1] or shape[-1] % rows:
         return None

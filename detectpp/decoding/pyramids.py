@@ -20,7 +20,7 @@ UNUSUAL_SQUARE, UNUSUAL_OBLONG, VERY_OBLONG, UNUSUAL_STRIDES = 1, 2, 3, 5
 class Pyramid(NamedTuple):
     levels: tuple[Level, ...] = ()  # in the model's own order
     input_size: Size | None = None
-    oddity: int = 0  # how far it is from what is usual for the model
+    rarity: int = 0  # how far it is from what is usual for the model
 
 
 def finest_first(levels: Sequence[Level]) -> list[int]:
@@ -67,7 +67,7 @@ def for_grids(spec: ModelSpec, grids: Sequence[Size]) -> list[Pyramid]:
         fits = all(_is_near(size or grids[0], finest / max(grid), grid) for grid in grids)
         return [Pyramid(own, size)] if fits and len(own) == len(grids) else []
     found = []
-    for levels, oddity in level_sets(spec):
+    for levels, rarity in level_sets(spec):
         ordered = [levels[at] for at in finest_first(levels)]
         if len(levels) != len(grids) or len(levels) < len(own):
             continue
@@ -79,11 +79,11 @@ def for_grids(spec: ModelSpec, grids: Sequence[Size]) -> list[Pyramid]:
         else:
             continue
         if all(_gives(level, whole, grid) for level, grid in zip(ordered, grids, strict=True)):
-            found.append(Pyramid(levels, whole, oddity + _size_oddity(whole, size)))
+            found.append(Pyramid(levels, whole, rarity + _size_rarity(whole, size)))
     return found
 
 
-def _size_oddity(size: Size, usual: Size | None) -> int:
+def _size_rarity(size: Size, usual: Size | None) -> int:
     if size == usual:
         return 0
     if size[0] == size[1]:
@@ -110,7 +110,7 @@ def for_rows(
     """For a count of all rows, or a count for each grid. With `any_input`, a given input size is only the usual one."""
     found, usual = [], spec.input_size
     is_fixed = spec.priors.any_size or ("input_size" in spec.given and not any_input)
-    for levels, oddity in level_sets(spec, are_decoded):
+    for levels, rarity in level_sets(spec, are_decoded):
         if len(counts) > 1 and (len(levels) != len(counts) or len(levels) < len(spec.priors.levels)):
             continue
         is_searched = not is_fixed and not any(level.feature_size or level.stride_y for level in levels)
@@ -120,8 +120,8 @@ def for_rows(
             sizes = [usual, *sizes]
         for size in sizes:
             if len(counts) == 1 or sorted(row_counts(levels, size)) == sorted(counts):
-                found.append(Pyramid(levels, size, oddity + _size_oddity(size, usual)))
-    return sorted(found, key=lambda pyramid: pyramid.oddity)
+                found.append(Pyramid(levels, size, rarity + _size_rarity(size, usual)))
+    return sorted(found, key=lambda pyramid: pyramid.rarity)
 
 
 @lru_cache(maxsize=1024)

@@ -16,7 +16,7 @@ from detectpp.decoding.reading import Reading, plan_for
 from detectpp.detections import Detections
 from detectpp.devices import DeviceChoice
 from detectpp.devices.decode_plan import DecodePlan
-from detectpp.devices.selection import CANDIDATE, Survivors
+from detectpp.devices.selection import CANDIDATE, KeptBoxes
 from detectpp.errors import InputError
 from detectpp.ops.execute import detect
 from detectpp.ops.nms import TWO_PASS_METHODS
@@ -101,7 +101,7 @@ def nothing(reading: Reading, image_size: Size | None) -> Detections:
     return replace(found, masks=np.zeros((0, *(found.canvas or (0, 0))), bool)) if reading.binding.mask_block else found
 
 
-def _blended(reading: Reading, candidates: Survivors, device: DeviceChoice) -> Survivors:
+def _blended(reading: Reading, candidates: KeptBoxes, device: DeviceChoice) -> KeptBoxes:
     selection, rows, extras, parts, count = reading.spec.selection, [], [], [], 0
     for part in candidates.images:
         own = candidates.candidates[part]
@@ -123,7 +123,7 @@ def _blended(reading: Reading, candidates: Survivors, device: DeviceChoice) -> S
         parts.append(slice(count, count := count + len(blended.keep)))
     if not parts:
         return candidates
-    return Survivors(np.concatenate(rows), parts, 0, None if candidates.extras is None else np.concatenate(extras))
+    return KeptBoxes(np.concatenate(rows), parts, 0, None if candidates.extras is None else np.concatenate(extras))
 
 
 def _in_input(plan: DecodePlan, kept: Array) -> Array:

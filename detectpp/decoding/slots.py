@@ -7,9 +7,9 @@ from itertools import combinations, groupby, permutations
 from typing import NamedTuple
 
 from detectpp.core.vocabulary import Extra
-from detectpp.decoding.blocks import Block
+from detectpp.decoding.blocks import TensorAxes
 from detectpp.devices.decode_plan import View, Views
-from detectpp.models.spec import MASK_FIELDS, Arrangement, Export, Field, Layout, ModelSpec
+from detectpp.models.spec import MASK_FIELDS, Arrangement, Export, Field, FieldGroups, ModelSpec
 
 COCO_KEYPOINTS = 17
 _MOST_KEYPOINTS = 133
@@ -54,7 +54,7 @@ class Widths(NamedTuple):
     bins: int = 1
 
 
-def layouts(spec: ModelSpec, export: Export) -> Iterator[Layout]:
+def layouts(spec: ModelSpec, export: Export) -> Iterator[FieldGroups]:
     """Keypoints, coefficients or an angle that a layout does not place come last, or in a tensor of their own."""
     for layout in export.tensors:
         if spec.extra != Extra.NONE and layout[-1][0] in MASK_FIELDS:  # an object has one or the other
@@ -91,17 +91,17 @@ def width_of(field: Field, spec: ModelSpec, widths: Widths) -> int:
 class Filling(NamedTuple):
     """The blocks of one grid, in the order of a layout's tensors."""
 
-    layout: Layout
-    blocks: tuple[Block, ...]
+    layout: FieldGroups
+    blocks: tuple[TensorAxes, ...]
     widths: Widths
-    oddity: int
+    rarity: int
 
 
 def fillings(
     spec: ModelSpec,
     export: Export,
-    layout: Layout,
-    blocks: Sequence[Block],
+    layout: FieldGroups,
+    blocks: Sequence[TensorAxes],
     priors: int,
     names: Sequence[str],
     odd: bool,
@@ -109,14 +109,14 @@ def fillings(
     """Each way to fill a layout with the blocks of one grid. Only with `odd` are rare splits and padding tried."""
     found = []
     for order in permutations(blocks):
-        for widths, oddity in _open_widths(spec, export, layout, order, priors, odd):
+        for widths, rarity in _open_widths(spec, export, layout, order, priors, odd):
             spare = [
                 spare_channels(fields, block, priors, spec, widths) for fields, block in zip(layout, order, strict=True)
             ]
             is_padded = any(left and block.view.block == 1 for left, block in zip(spare, order, strict=True))
             may_be_padded = export.arrangement == Arrangement.MAPS or (spec.classes and not export.decoded)
             if None not in spare and (not is_padded or (odd and may_be_padded)):
-                found.append(Filling(layout, order, widths, oddity + is_padded))
+                found.append(Filling(layout, order, widths, rarity + is_padded))
     if len({filling.blocks for filling in found}) > 1:
         found = [filling for filling in found if _follows_order(filling, spec)]
         best = max((_name_matches(filling, names) for filling in found), default=0)
@@ -133,7 +133,9 @@ def _is_shared(field: Field, spec: ModelSpec) -> bool:
     return field == Field.CLASS and spec.score.shared
 
 
-def spare_channels(fields: Sequence[Field], block: Block, priors: int, spec: ModelSpec, widths: Widths) -> int | None:
+def spare_channels(
+    fields: Sequence[Field], block: TensorAxes, priors: int, spec: ModelSpec, widths: Widths
+) -> int | None:
     """How many of a block's channels are padding, or None if it cannot hold these fields."""
     needed = map_channels(fields, 1 if block.priors else priors, spec, widths)
     alignments = (block.view.block,) if block.view.block > 1 else (1, *_ALIGNMENTS)
@@ -141,15 +143,15 @@ def spare_channels(fields: Sequence[Field], block: Block, priors: int, spec: Mod
     return block.channels - needed if fits else None
 
 
-def _copies(field: Field, block: Block, priors: int, spec: ModelSpec) -> int:
+def _copies(field: Field, block: TensorAxes, priors: int, spec: ModelSpec) -> int:
     """How many times a field comes among a block's channels."""
     return 1 if block.priors or _is_shared(field, spec) else priors
 
 
 def _open_widths(
-    spec: ModelSpec, export: Export, layout: Layout, blocks: Sequence[Block], priors: int, odd: bool
+    spec: ModelSpec, export: Export, layout: FieldGroups, blocks: Sequence[TensorAxes], priors: int, odd: bool
 ) -> Iterator[tuple[Widths, int]]:
-    """The counts of classes and keypoints that are worth trying, each with its oddity."""
+    """The counts of classes and keypoints that are worth trying, each with its rarity."""
 
     def room_for(field: Field, widths: Widths) -> int:
         """The channels of a prior that the other fields of its tensor leave."""
@@ -170,16 +172,16 @@ def _open_widths(
                 counts = range(1, min(room // other, _MOST_KEYPOINTS) + 1)[0 if is_unknown else -1 :]
                 rare = [each for each in counts if (each, other) != (usual, size)]
                 points += [(start._replace(keypoints=each, keypoint_size=other), 1) for each in rare]
-    for widths, oddity in points:
+    for widths, rarity in points:
         if not any(Field.CLASS in fields for fields in layout):
-            yield widths._replace(classes=1), oddity
+            yield widths._replace(classes=1), rarity
         elif spec.classes:
-            yield widths, oddity
+            yield widths, rarity
         else:
             room = room_for(Field.CLASS, widths)
             may_be_padded = odd and export.arrangement == Arrangement.MAPS
             for classes in range(room, max(room - (_ALIGNMENTS[-1] if may_be_padded else 1), 0), -1):
-                yield widths._replace(classes=classes), oddity + (classes not in (room, spec.usual_classes))
+                yield widths._replace(classes=classes), rarity + (classes not in (room, spec.usual_classes))
 
 
 def _main_field(fields: Sequence[Field]) -> Field:
@@ -215,7 +217,7 @@ def _name_matches(filling: Filling, names: Sequence[str]) -> int:
 
 
 def field_views(
-    spec: ModelSpec, layout: Layout, blocks: Sequence[Block], widths: Widths, priors: int = 1
+    spec: ModelSpec, layout: FieldGroups, blocks: Sequence[TensorAxes], widths: Widths, priors: int = 1
 ) -> dict[Field, View]:
     views = {}
     for fields, block in zip(layout, blocks, strict=True):

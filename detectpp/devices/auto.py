@@ -10,7 +10,7 @@ from functools import cached_property
 from detectpp.core.array_types import Tensor
 from detectpp.devices import plans
 from detectpp.devices.base import Device
-from detectpp.devices.selection import Listing, Method, Source, Suppression, Survivors
+from detectpp.devices.selection import KeptBoxes, Listing, Method, Source, Suppression
 from detectpp.errors import DeviceError
 
 _LEAST_READS, _LEAST_READS_PER_BYTE = 2**25, 8  # by the samples of `roi_align`
@@ -36,6 +36,6 @@ class Auto:
         is_heavy = reads >= _LEAST_READS and reads >= _LEAST_READS_PER_BYTE * sum(array.nbytes for array in arrays)
         (self._gpu if is_heavy else self._cpu).run(plan, inputs, outputs)
 
-    def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> Survivors:
+    def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> KeptBoxes:
         is_heavy = type(source) is Listing and rule.method in _LEAST_BOXES and source.count >= _LEAST_BOXES[rule.method]
         return (self._gpu if is_heavy and not rule.oriented else self._cpu).detect(source, rule, inputs)

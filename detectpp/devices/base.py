@@ -5,7 +5,7 @@ from typing import Protocol
 
 from detectpp.core.array_types import Tensor
 from detectpp.devices.plans import Plan
-from detectpp.devices.selection import Source, Suppression, Survivors
+from detectpp.devices.selection import KeptBoxes, Source, Suppression
 
 
 class Device(Protocol):
@@ -17,5 +17,5 @@ class Device(Protocol):
     def run(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
         """Fill `outputs`, which share no memory with `inputs`."""
 
-    def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> Survivors:
+    def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> KeptBoxes:
         """Find the candidates in `inputs`, and suppress among those of each image."""

@@ -87,7 +87,7 @@ CANDIDATE = np.dtype([("box", "f4", 4), ("angle", "f4"), ("score", "f4"), ("clas
 """A box is its corners, or cx, cy, w and h if it is oriented. The lower index wins a tie."""
 
 
-class Survivors(NamedTuple):
+class KeptBoxes(NamedTuple):
     candidates: Array  # of CANDIDATE, best first within an image
     images: list[slice]  # each image's part of them
     dropped: int  # rows with a NaN score or a box that is not finite

@@ -5,7 +5,7 @@ from itertools import groupby
 from detectpp.core.array_types import Shape
 from detectpp.core.vocabulary import BoxForm
 from detectpp.decoding import slots
-from detectpp.decoding.blocks import Block
+from detectpp.decoding.blocks import TensorAxes
 from detectpp.evidence.resolve import Candidate
 from detectpp.models.spec import Arrangement, Field
 
@@ -37,7 +37,7 @@ def axes_of(shown: Candidate, tensor: int, shape: Shape) -> list[str] | None:
     return ["count" if is_count else "unused"] * len(shape)
 
 
-def _named(block: Block, shape: Shape, channels: str, cells: str) -> list[str]:
+def _named(block: TensorAxes, shape: Shape, channels: str, cells: str) -> list[str]:
     """Axes of 1 may be missing from the shape, or spare in it."""
     words = [(_AXES | {"c": channels, "w": cells})[axis] for axis in block.axes]
     if len(shape) >= len(words):

@@ -1,4 +1,4 @@
-"""Why a frame's shapes are none of a model's exports, in words that name the cure."""
+"""Why a frame's shapes are none of a model's exports, in words that name the fix."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -23,7 +23,7 @@ def why(spec: ModelSpec, frame: Frame) -> str:
 def _first(spec: ModelSpec, frame: Frame) -> Binding | None:
     exports = [export for export in spec.exports if export.arrangement != Arrangement.LIST]
     found = [binding for export in exports for binding in bind(spec, export, frame, odd=False)]
-    return min(found, key=lambda binding: binding.oddity, default=None)
+    return min(found, key=lambda binding: binding.rarity, default=None)
 
 
 def _near_misses(spec: ModelSpec, frame: Frame) -> Iterator[str]:
@@ -33,28 +33,28 @@ def _near_misses(spec: ModelSpec, frame: Frame) -> Iterator[str]:
         yield f"`ignore` names {', '.join(spec.stored.ignore)}, but there is no such tensor among {shapes}"
     if spec.classes and (near := _first(replace(spec, classes=None), frame)):
         owner, classes = "`classes` is" if "classes" in spec.given else f"{spec.name} has", near.widths.classes
-        cure = f"check `model`, or try `classes` {classes}"
-        yield f"the tensors hold {classes} classes, but {owner} {spec.classes}; {cure}"
+        fix = f"check `model`, or try `classes` {classes}"
+        yield f"the tensors hold {classes} classes, but {owner} {spec.classes}; {fix}"
     any_input = replace(spec, input_size=None, given=spec.given - {"input_size"})
     if size and (near := _first(any_input, frame)) and near.pyramids:
         other = near.pyramids[0].input_size
         instead = f", but one of {size_text(other)}" if other else ""
-        cure = "check `input_size`, width first"
+        fix = "check `input_size`, width first"
         if other and not spec.has_anchors and (size[0], size[1]) == (2 * other[0], 2 * other[1]):
-            cure += f", or give `strides` {','.join(f'{2 * (each.stride or 0):g}' for each in near.pyramids[0].levels)}"
-        yield f"{shapes} do not fit an input of {size_text(size)}{instead}; {cure}"
+            fix += f", or give `strides` {','.join(f'{2 * (each.stride or 0):g}' for each in near.pyramids[0].levels)}"
+        yield f"{shapes} do not fit an input of {size_text(size)}{instead}; {fix}"
     levels = spec.priors.levels
     if len(levels) > 1 and "strides" not in spec.given:
         finer = tuple(levels[at] for at in pyramids.finest_first(levels)[:-1])
         fewer = replace(any_input, priors=replace(spec.priors, levels=finer))
         if (near := _first(fewer, frame)) and near.parts[1:]:
-            cure = "add the missing tensors, or give `strides`" + " and their `anchors`" * spec.has_anchors
-            yield f"{shapes} are of {len(levels) - 1} grids, and {spec.name} has {len(levels)}; {cure}"
+            fix = "add the missing tensors, or give `strides`" + " and their `anchors`" * spec.has_anchors
+            yield f"{shapes} are of {len(levels) - 1} grids, and {spec.name} has {len(levels)}; {fix}"
     heads = len(frame.shapes)
     if spec.has_anchors and len(levels) == 1 < heads and len(spec.anchors) % heads == 0:
         masks = np.arange(len(spec.anchors)).reshape(heads, -1).tolist()
-        cure = " ".join(f"`mask` {','.join(map(str, mask))}" for mask in masks)
-        yield f"{shapes} may be {heads} heads, but the anchors are all for one; give each its own, such as {cure}"
+        fix = " ".join(f"`mask` {','.join(map(str, mask))}" for mask in masks)
+        yield f"{shapes} may be {heads} heads, but the anchors are all for one; give each its own, such as {fix}"
     if spec.keypoints and not spec.keypoints.count and _first(replace(spec, classes=1), frame):
         yield f"{shapes_text(frame.shapes)} do not hold some classes and 17 keypoints; give `keypoints`"
     if spec.has_sized_priors and not spec.has_anchors:
@@ -78,14 +78,14 @@ def _prior_count(spec: ModelSpec, frame: Frame) -> Iterator[str]:
         yield "the priors depend on the input's size, which is not known; give `input_size`"
     held = prior_counts(frame)
     if spec.priors.table:
-        count, source, cure = priors.given_table(spec).shape[1], "`priors` has", "check `priors`"
+        count, source, fix = priors.given_table(spec).shape[1], "`priors` has", "check `priors`"
     else:
         size = spec.input_size or (1, 1)
-        count, cure = sum(pyramids.row_counts(spec.priors.levels, size)), "check `model` and `input_size`"
+        count, fix = sum(pyramids.row_counts(spec.priors.levels, size)), "check `model` and `input_size`"
         source = f"at {size_text(size)} {spec.name} has"
     if held and count not in held:
         counts = " or ".join(map(str, sorted(held)))
-        yield f"{shapes_text(frame.shapes)} hold {counts} priors, but {source} {count}; {cure}"
+        yield f"{shapes_text(frame.shapes)} hold {counts} priors, but {source} {count}; {fix}"
 
 
 def _expected(spec: ModelSpec) -> str:

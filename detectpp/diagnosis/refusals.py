@@ -89,7 +89,7 @@ def of_unknown_model(values: FrameValues, found: Sequence[Candidate], others: Se
     if question := _which_preset(shapes, others, hidden):
         return question
     for each in ruled_out:
-        if each.faults[0].fault in _OF_ANY_MODEL and not each.binding.oddity:
+        if each.faults[0].fault in _OF_ANY_MODEL and not each.binding.rarity:
             return each.faults[0].under(each.spec.name)
     return _last_resort(values, everything, others)
 

@@ -14,7 +14,7 @@ from detectpp.core.array_types import Array
 from detectpp.detections import VISIBLE, Detections
 from detectpp.drawing.colours import Colour
 from detectpp.drawing.lettering import lettered
-from detectpp.drawing.placing import Layout, Rectangle
+from detectpp.drawing.placing import LabelPlacer, Rectangle
 from detectpp.drawing.style import Style
 from detectpp.errors import InputError
 from detectpp.io.detections import rle
@@ -59,7 +59,7 @@ def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.I
 
     smallest = style.text_size or min(max(round(2.5 * scale), _SMALLEST_TEXT), _SMALLEST_TEXT_AT_4K)
     sizes = (sides * _TEXT_PER_SIDE).clip(smallest, style.text_size or max(13 * scale, smallest)).round().astype(int)
-    layout, tags = Layout(boxes[best_first], picture.size), []
+    layout, tags = LabelPlacer(boxes[best_first], picture.size), []
     for at in _labelling_order(found, best_first) if style.caption else ():
         if layout.is_full and not style.all_labels:
             break

@@ -24,7 +24,7 @@ class _Option(NamedTuple):
     hides: dict[int, float]  # a share of each object
 
 
-class Layout:
+class LabelPlacer:
     """The labels placed so far on a picture of `size` (width, height), whose objects are in `boxes`."""
 
     def __init__(self, boxes: Array, size: tuple[int, int]) -> None:

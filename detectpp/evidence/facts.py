@@ -49,14 +49,14 @@ def rarity(reading: Reading) -> Rarity:
         rows = int(binding.rows > LONGEST_LIST)
     else:
         has_grids = spec.priors.levels and not spec.priors.table
-        rows = 2 if has_grids and all(each.oddity >= UNUSUAL_STRIDES for each in fitting) else 0
+        rows = 2 if has_grids and all(each.rarity >= UNUSUAL_STRIDES for each in fitting) else 0
     if binding.names_classes or not spec.usual_classes:
         classes = 0
     else:
         unnamed = 1 if spec.score.background is not None and not spec.classes else 0  # labels may lack the background
         classes = -1 if 0 <= binding.widths.classes - spec.usual_classes <= unnamed else 1
     place = spec.exports.index(binding.export) if binding.export in spec.exports else len(spec.exports)
-    return Rarity(rows, classes, binding.oddity, place, reading.pyramid.oddity)
+    return Rarity(rows, classes, binding.rarity, place, reading.pyramid.rarity)
 
 
 def activations(reading: Reading) -> list[Values]:
@@ -112,8 +112,8 @@ def _decoded_pyramids(spec: ModelSpec, rows: int) -> tuple[Pyramid, ...]:
     if spec.has_anchors:
         points = replace(spec.priors, levels=tuple(Level(level.stride) for level in spec.priors.levels))
         plain = pyramids.for_rows(replace(spec, priors=points), [rows], are_decoded=True, any_input=True)
-        fitting += [each._replace(oddity=each.oddity + 1) for each in plain]
-    return tuple(sorted(fitting, key=lambda each: each.oddity))
+        fitting += [each._replace(rarity=each.rarity + 1) for each in plain]
+    return tuple(sorted(fitting, key=lambda each: each.rarity))
 
 
 def other_sizes(reading: Reading) -> list[Size | None]:
@@ -144,6 +144,6 @@ def usual_input(reading: Reading) -> Pyramid:
         return Pyramid((), size or (spec.input_size if reading.normalized else spec.stated_size))
     fitting = decoded_pyramids(binding)
     for pyramid in fitting:
-        if pyramid.input_size == size or (not size and pyramid.oddity < UNUSUAL_OBLONG):
+        if pyramid.input_size == size or (not size and pyramid.rarity < UNUSUAL_OBLONG):
             return pyramid
-    return Pyramid((), size, fitting[0].oddity if fitting and not size else UNUSUAL_STRIDES)
+    return Pyramid((), size, fitting[0].rarity if fitting and not size else UNUSUAL_STRIDES)

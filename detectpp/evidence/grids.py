@@ -52,7 +52,7 @@ def followed_grid(
         return float(np.abs(shares - grid.cells[intact]).max(1).clip(max=3 * _FARTHEST_FROM_CELL).mean())
 
     def turn(pyramid: Pyramid) -> tuple[bool, bool]:
-        return pyramid.input_size != given, pyramid.oddity >= UNUSUAL_STRIDES
+        return pyramid.input_size != given, pyramid.rarity >= UNUSUAL_STRIDES
 
     for _, alike in groupby(sorted(fitting, key=turn), turn):
         nearest = min((grid for pyramid in alike for grid in grids_of(pyramid)), key=miss)

@@ -153,7 +153,7 @@ def choose_input(candidate: Candidate) -> list[Candidate]:
     left = (
         grids.possible_inputs(candidate.sample, fitting) if fitting[1:] and not candidate.sample.is_blank else fitting
     )
-    chosen = [each for each in left if each.oddity == min(each.oddity for each in left)]
+    chosen = [each for each in left if each.rarity == min(each.rarity for each in left)]
     if len(fitting) == 1:
         grade = Grade.FACT
     else:
@@ -190,7 +190,7 @@ def _with_decoded_input(candidate: Candidate) -> Candidate:
     candidate = candidate.choosing("pyramid", usual, Grade.FACT if is_stated else Grade.USUAL)
     if not facts.has_decoded_grids(binding) or sample.is_blank:
         return candidate
-    is_square = fitting and fitting[0].oddity < UNUSUAL_OBLONG and binding.rows > MANY_ROWS
+    is_square = fitting and fitting[0].rarity < UNUSUAL_OBLONG and binding.rows > MANY_ROWS
     other = grid.pyramid if grid else fitting[0] if is_square and not usual.levels else None
     if fixed and other:
         return candidate.failing(_wrong_size(candidate.reading, fixed, other))
@@ -200,7 +200,7 @@ def _with_decoded_input(candidate: Candidate) -> Candidate:
 def _on_grid(candidate: Candidate, grid: grids.DecodedGrid, is_fixed: bool) -> Candidate:
     """Return the candidate with the input of the grid that its boxes follow."""
     pyramid, reading = grid.pyramid, candidate.reading
-    is_scale_hidden = reading.normalized and pyramid.oddity >= UNUSUAL_STRIDES and not is_fixed
+    is_scale_hidden = reading.normalized and pyramid.rarity >= UNUSUAL_STRIDES and not is_fixed
     if is_scale_hidden and pyramid.input_size != reading.spec.input_size:  # twice the strides and size fit as well
         pyramid = pyramid._replace(input_size=None)
     return replace(candidate.choosing("pyramid", pyramid, Grade.FACT if is_fixed else Grade.PROOF), grid=grid)

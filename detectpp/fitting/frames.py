@@ -7,7 +7,7 @@ from pathlib import Path
 from detectpp.errors import InputError
 from detectpp.io.files import is_live
 from detectpp.io.tensors.headerless import RawForm
-from detectpp.io.tensors.reader import Bundle, read_bundles
+from detectpp.io.tensors.reader import LoadedTensors, read_bundles
 from detectpp.streams import naming
 from detectpp.streams.frames import MOST_TENSORS, FileFrame, joined
 
@@ -26,11 +26,11 @@ def read_frames(files: Sequence[str], forms: Sequence[RawForm], count: int | Non
     return [joined(group) for group in sorted(groups, key=lambda group: places[id(group[0])])]
 
 
-def _in_turn(bundles: list[Bundle], count: int) -> list[list[Bundle]]:
+def _in_turn(bundles: list[LoadedTensors], count: int) -> list[list[LoadedTensors]]:
     return [bundles[at : at + count] for at in range(0, len(bundles), count)]
 
 
-def _grouped(bundles: list[Bundle], records: int) -> list[list[Bundle]]:
+def _grouped(bundles: list[LoadedTensors], records: int) -> list[list[LoadedTensors]]:
     shapes, by_path = [bundle.arrays[0].shape for bundle in bundles], {bundle.path: bundle for bundle in bundles}
     ways = [[list(group) for _, group in groupby(bundles, lambda bundle: Path(bundle.path).parent)]]
     if len(by_path) == len(bundles) and not any(map(is_live, by_path)):

@@ -20,8 +20,8 @@ from detectpp.models.spec import (
     Coder,
     Export,
     Field,
+    FieldGroups,
     Keypoints,
-    Layout,
     Level,
     ModelSpec,
     Priors,
@@ -122,9 +122,9 @@ def probes(frame: Frame, has_keypoints: bool, rare: bool) -> Iterator[Probe]:
 
 
 @cache
-def _layouts(fields: tuple[Field, ...], tensors: int) -> list[Layout]:
+def _layouts(fields: tuple[Field, ...], tensors: int) -> list[FieldGroups]:
     """Each way to deal some fields to so many tensors. The binder tries the tensors' own orders."""
-    found: dict[frozenset[tuple[Field, ...]], Layout] = {}
+    found: dict[frozenset[tuple[Field, ...]], FieldGroups] = {}
     for order, cuts in product(permutations(fields), combinations(range(1, len(fields)), tensors - 1)):
         layout = tuple(order[start:stop] for start, stop in pairwise((0, *cuts, len(order))))
         if not any({Field.CENTRE, Field.SIZE} <= set(own) for own in layout):

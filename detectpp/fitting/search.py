@@ -102,12 +102,12 @@ class _Search:
         """Among many rows, a wrong rule finds scores that are near by chance, but not as near as the right one."""
         found = list(matches)
         if found:
-            cure = "check that they are x1, y1, x2, y2 in each photo's pixels, or give `input_size` or `resized_size`"
-            self._fail(1, 0, f"the tensors hold the answer's scores, but no formula gives its boxes; {cure}")
+            fix = "check that they are x1, y1, x2, y2 in each photo's pixels, or give `input_size` or `resized_size`"
+            self._fail(1, 0, f"the tensors hold the answer's scores, but no formula gives its boxes; {fix}")
         least = min((match.noise for match in found), default=0)
         most = 3 * least + 1e-5 if least < _SAME_SCORE else self.tolerance.score
         found = [match for match in found if match.noise <= most]
-        return sorted(found, key=lambda match: (match.is_renumbered, match.bindings[0].oddity))
+        return sorted(found, key=lambda match: (match.is_renumbered, match.bindings[0].rarity))
 
     def _of_models(self, specs: Sequence[ModelSpec]) -> list[Trial]:
         def matches() -> Iterator[Match]:
@@ -165,7 +165,7 @@ class _Search:
             binding, own = trial.readings[0].binding, trial.match.spec
             has_other_classes = own.usual_classes not in (None, binding.widths.classes, binding.widths.classes - 1)
             changes = has_other_classes + (own.resize not in (None, trial.spec.resize))
-            is_odd = trial.match.is_renumbered + binding.oddity
+            is_odd = trial.match.is_renumbered + binding.rarity
             return max(trial.error, near), is_odd, changes, bool(own.keypoints), binding.export.name not in own.identify
 
         found = sorted(found, key=rank)
@@ -184,12 +184,12 @@ class _Search:
                 nearest = (
                     f"the nearest model gives {self.total - missing} of the {self.total} detections, and {extra} others"
                 )
-                cure = "check that the answer is whole and of these photos, or allow more with `box_drift`"
+                fix = "check that the answer is whole and of these photos, or allow more with `box_drift`"
                 if trial.notes:
-                    cure = "some anchors could only be estimated, so add photos with objects of other sizes"
+                    fix = "some anchors could only be estimated, so add photos with objects of other sizes"
                 if 2 * missing > self.total and not self.examples[0].answer.input_size:
-                    cure = "check the boxes and the photos' sizes, or give `input_size`"
-                self._fail(2, missing + extra, f"{nearest}; {cure}")
+                    fix = "check the boxes and the photos' sizes, or give `input_size`"
+                self._fail(2, missing + extra, f"{nearest}; {fix}")
             elif result := self._written(trial, tuned):
                 return result
         return None

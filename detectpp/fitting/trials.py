@@ -119,7 +119,7 @@ def _decoded_inputs(binding: Binding, example: Example, normalized: bool) -> lis
     models = [] if binding.is_list else [spec] if spec.priors.levels else [replace(spec, priors=p) for p in usual]
     found = [each for model in models for each in pyramids.for_rows(model, [binding.rows], are_decoded=True)]
     own = [Pyramid((), spec.input_size)] if spec.input_size or normalized else []
-    return sorted(found, key=lambda each: each.oddity)[:6] + own
+    return sorted(found, key=lambda each: each.rarity)[:6] + own
 
 
 def _measured_inputs(match: Match, boxes: Sequence[Array]) -> list[Size]:

@@ -48,7 +48,7 @@ class Field(StrEnum):
 
 
 MASK_FIELDS = (Field.MASK, Field.MASK_LOGITS)
-Layout: TypeAlias = tuple[tuple[Field, ...], ...]
+FieldGroups: TypeAlias = tuple[tuple[Field, ...], ...]
 """The fields of each tensor, in order."""
 
 
@@ -80,7 +80,7 @@ class Export:
 
     name: str
     arrangement: Arrangement
-    tensors: tuple[Layout, ...] = ()  # the alternatives
+    tensors: tuple[FieldGroups, ...] = ()  # the alternatives
     decoded: bool = False  # the boxes are coordinates already, so the coder and the priors have done their work
     box_forms: tuple[str, ...] = ("xyxy", "cxcywh")  # that decoded boxes may have, likeliest first
     normalized: bool | None = None  # whether decoded boxes are fractions of the input, if that is fixed

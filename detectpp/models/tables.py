@@ -20,8 +20,8 @@ from detectpp.models.spec import (
     Arrangement,
     Export,
     Field,
+    FieldGroups,
     Keypoints,
-    Layout,
     Level,
     Masks,
     ModelSpec,
@@ -54,7 +54,7 @@ def _background(name: str, value: Any) -> int | None:
     return words[checks.choice(name, value, words)] if isinstance(value, str) else checks.index(name, value)
 
 
-def _layout(name: str, text: Any) -> Layout:
+def _layout(name: str, text: Any) -> FieldGroups:
     """A bar divides tensors, and a space the fields in one. `ignore*4` is four fields to pass over."""
     layout = []
     for tensor in checks.text(name, text).split("|"):

@@ -14,7 +14,7 @@ from detectpp.core import checks
 from detectpp.core.array_types import Array, Shape, Tensor
 from detectpp.core.arrays import adopted, check_size, is_cuda_type, is_device_type, on_cuda, on_device
 from detectpp.devices.plans import Plan
-from detectpp.devices.selection import CANDIDATE, NO_LIMIT, Source, Suppression, Survivors
+from detectpp.devices.selection import CANDIDATE, NO_LIMIT, KeptBoxes, Source, Suppression
 from detectpp.errors import InputError
 from detectpp.ops import host_memory
 
@@ -81,12 +81,12 @@ def _execute_into(
     return out
 
 
-def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: devices.DeviceChoice) -> Survivors:
+def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: devices.DeviceChoice) -> KeptBoxes:
     """Find candidates and suppress among them, and say if any were damaged."""
     chosen = devices.select(device, inputs)
     for array in inputs:
         if array is not None and not array.size:
-            return Survivors(np.empty(0, CANDIDATE), [slice(0)] * source.batch, 0)
+            return KeptBoxes(np.empty(0, CANDIDATE), [slice(0)] * source.batch, 0)
     found = chosen.detect(source, rule, inputs)
     if found.dropped:
         plural = "s" * (found.dropped > 1)
@@ -94,9 +94,9 @@ def detect(source: Source, rule: Suppression, inputs: Sequence[Tensor], device: 
     return found
 
 
-def check_work(reads: int, cure: str) -> None:
+def check_work(reads: int, fix: str) -> None:
     if reads > MAX_READS:
-        raise InputError(f"that would read {reads:.2g} cells, past the limit of {MAX_READS:.2g}; use a smaller {cure}")
+        raise InputError(f"that would read {reads:.2g} cells, past the limit of {MAX_READS:.2g}; use a smaller {fix}")
 
 
 def limit(name: str, value: object) -> int:
@@ -105,7 +105,7 @@ def limit(name: str, value: object) -> int:
     return NO_LIMIT if count < 0 else count
 
 
-def in_image_order(found: Survivors) -> tuple[Array, Array]:
+def in_image_order(found: KeptBoxes) -> tuple[Array, Array]:
     """The image of each survivor, and the survivors."""
     parts = [found.candidates[part] for part in found.images]
     images = np.repeat(np.arange(len(parts)), np.array([len(part) for part in parts], int))

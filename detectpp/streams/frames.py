@@ -13,7 +13,7 @@ from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.decoding.unpack import unpack
 from detectpp.errors import InputError, about
 from detectpp.io.files import name_of
-from detectpp.io.tensors.reader import Bundle
+from detectpp.io.tensors.reader import LoadedTensors
 from detectpp.models.candidates import CandidateModels, presets_with
 from detectpp.models.spec import Arrangement
 
@@ -26,7 +26,7 @@ class FileFrame(NamedTuple):
     paths: list[str]
 
 
-def joined(bundles: Sequence[Bundle]) -> FileFrame:
+def joined(bundles: Sequence[LoadedTensors]) -> FileFrame:
     if len(bundles) == 1 and len(bundles[0].arrays) == 1:  # the usual frame, which is worth a short cut
         (array,), names, path, _, is_headerless = bundles[0]
         with about(name_of(path)):
@@ -43,9 +43,9 @@ def joined(bundles: Sequence[Bundle]) -> FileFrame:
     return FileFrame(Frame(tensors, names, source, any(each.is_headerless for each in bundles), (), types), paths)
 
 
-def frames(bundles: Iterable[Bundle], cutter: "Cutter") -> Iterator[FileFrame]:
+def frames(bundles: Iterable[LoadedTensors], cutter: "Cutter") -> Iterator[FileFrame]:
     """An archive is a frame. Other arrays make frames that are all as long as the first."""
-    held: list[Bundle] = []
+    held: list[LoadedTensors] = []
     count = cutter.count
     try:
         for bundle in bundles:
@@ -67,7 +67,7 @@ def frames(bundles: Iterable[Bundle], cutter: "Cutter") -> Iterator[FileFrame]:
     yield from _rest(held, count or cutter.at_the_end(held))
 
 
-def _rest(held: list[Bundle], count: int) -> Iterator[FileFrame]:
+def _rest(held: list[LoadedTensors], count: int) -> Iterator[FileFrame]:
     while held and len(held) >= count:
         yield joined(held[:count])
         held = held[count:]
@@ -85,7 +85,7 @@ class Cutter:
     def __init__(self, models: CandidateModels, count: int | None, is_live: bool) -> None:
         self.models, self.count, self.is_live = models, count, is_live
 
-    def so_far(self, held: Sequence[Bundle]) -> int | None:
+    def so_far(self, held: Sequence[LoadedTensors]) -> int | None:
         """None if it is too soon to say. Files can be read on, so only a pipe's frame ends before its shapes recur."""
         if pinned_to := self.models.specs[0].pinned:
             return len(pinned_to.tensors)
@@ -105,7 +105,7 @@ class Cutter:
             return half  # inputs of two sizes
         return self.at_the_end(held) if count > MOST_TENSORS else None
 
-    def at_the_end(self, held: Sequence[Bundle]) -> int:
+    def at_the_end(self, held: Sequence[LoadedTensors]) -> int:
         """The longest start that is a frame, and is followed by another. If there is none, the decoder will say why."""
         if len(held) < 2:
             return 1
@@ -119,11 +119,11 @@ class Cutter:
         shapes = [bundle.arrays[0].shape for bundle in held]
         return shapes.index(shapes[0], 1) if len(held) > MOST_TENSORS and shapes[0] in shapes[1:] else len(held)
 
-    def fits(self, held: Sequence[Bundle]) -> bool:
+    def fits(self, held: Sequence[LoadedTensors]) -> bool:
         spec, frame = self.models.specs[0], joined(held).frame
         return pinned.fits(spec, frame) if spec.pinned else any(self._bindings(frame)) and not self._starts_whole(held)
 
-    def _starts_whole(self, held: Sequence[Bundle]) -> bool:
+    def _starts_whole(self, held: Sequence[LoadedTensors]) -> bool:
         """Return whether the first tensor alone has the rows of all its grids, and others differ only in their count.
 
         A dynamic export's frames are like that, and could pass for the levels of one frame.
@@ -161,7 +161,7 @@ class Cutter:
         first = binding.frame._replace(tensors=binding.frame.tensors[:1], names=())
         return verdict.is_likely(binding) and not any(map(verdict.is_likely, self._bindings(first)))
 
-    def is_whole(self, held: Sequence[Bundle]) -> bool:
+    def is_whole(self, held: Sequence[LoadedTensors]) -> bool:
         """Whether nothing can follow: the model has no longer form, or these tensors are usually all."""
         frame, others = joined(held).frame, not self.models.is_named
         if len(held) > 1 and others:
@@ -173,7 +173,7 @@ class Cutter:
             is_longest = len(binding.export.tensors[0]) == longest and len(binding.layout) >= longest
             is_usual = len(binding.layout) == 1 and binding.widths.classes == binding.spec.usual_classes
             is_rows = binding.export.arrangement in (Arrangement.ROWS, Arrangement.LIST)
-            if not binding.oddity and (is_usual or (is_longest and not others)) and (is_rows or not others):
+            if not binding.rarity and (is_usual or (is_longest and not others)) and (is_rows or not others):
                 return True
         if not bindings or len(bindings[0].parts) > 1:
             return False

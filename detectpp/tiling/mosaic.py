@@ -25,7 +25,7 @@ class _Patch(NamedTuple):
     pixels: Array
 
 
-class Mosaic:
+class TileJoiner:
     """Takes the detections of each window in turn, in that window's own pixels, and joins them."""
 
     def __init__(self, windows: Array, image_size: Size) -> None:

@@ -13,7 +13,7 @@ from detectpp.io.media.names import Index, Name
 from detectpp.io.media.photos import Photo
 from detectpp.streams.frames import FileFrame
 from detectpp.tiling.crops import Crop, crops_of, names_any
-from detectpp.tiling.mosaic import Mosaic
+from detectpp.tiling.mosaic import TileJoiner
 from detectpp.tiling.windows import read_windows
 
 log = logging.getLogger("detectpp")
@@ -93,7 +93,7 @@ class TiledPhotos:
             if size[0] < self._extent[0] or size[1] < self._extent[1]:
                 raise InputError(f"{sizes}; give the photo that they were cut from")
             log.warning("%s", sizes)
-        self._source, self._mosaic = (photo and photo.title) or source, Mosaic(self._windows, size)
+        self._source, self._mosaic = (photo and photo.title) or source, TileJoiner(self._windows, size)
 
     def _joined(self, decoder: Decoder) -> Detections:
         agnostic = decoder.models[0].selection.agnostic

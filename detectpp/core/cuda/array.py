@@ -15,7 +15,7 @@ BFLOAT16 = np.dtype("V2")
 """NumPy has no such type, so this stands for it."""
 
 
-class Layout(NamedTuple):
+class Strides(NamedTuple):
     """How values are stored, where kernels cannot read them as they are."""
 
     dtype: np.dtype[Any]
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
 
 @dataclass(eq=False, slots=True)
 class CudaArray:
-    """Values in row-major order. With a `layout` they are stored otherwise, and are repacked when they are read."""
+    """Values in row-major order. With `strided`, they are stored otherwise, and are repacked when they are read."""
 
     address: int
     shape: Shape
@@ -40,7 +40,7 @@ class CudaArray:
     stream: int  # on which the values are being made
     like: Any  # the caller's array, or its type for a result
     owner: object = None  # what else must live, for the memory to last
-    layout: Layout | None = None
+    strided: Strides | None = None
     name: str = "an array"
 
     flags: ClassVar = SimpleNamespace(c_contiguous=True)
@@ -59,7 +59,7 @@ class CudaArray:
     def read_as(self, name: str, dtype: np.dtype[Any]) -> Self:
         if dtype == self.dtype:
             return self
-        return replace(self, dtype=dtype, layout=self.layout or Layout(self.dtype, (self.size,), (1,)), name=name)
+        return replace(self, dtype=dtype, strided=self.strided or Strides(self.dtype, (self.size,), (1,)), name=name)
 
     def reshape(self, *shape: int) -> Self:
         rest = math.prod(length for length in shape if length != -1)
@@ -70,19 +70,19 @@ class CudaArray:
         rows, inner = range(len(self))[which], self.shape[1:]
         start, shape = (rows, inner) if isinstance(rows, int) else (rows.start, (len(rows), *inner))
         skipped = start * math.prod(inner)
-        if not self.layout:
+        if not self.strided:
             return replace(self, shape=shape, address=self.address + skipped * self.dtype.itemsize)
-        dtype, (_, *others), steps, first = self.layout  # its outer axis is cut too, so that less is copied
+        dtype, (_, *others), steps, first = self.strided  # its outer axis is cut too, so that less is copied
         outer, first = divmod(first + skipped, each := math.prod(others))
-        layout = Layout(dtype, (-(-(first + math.prod(shape)) // each), *others), steps, first)
-        return replace(self, shape=shape, address=self.address + outer * steps[0] * dtype.itemsize, layout=layout)
+        strided = Strides(dtype, (-(-(first + math.prod(shape)) // each), *others), steps, first)
+        return replace(self, shape=shape, address=self.address + outer * steps[0] * dtype.itemsize, strided=strided)
 
     def extent(self) -> tuple[int, int]:
         """The lowest address of the stored values, and the bytes from there to their end."""
-        if not self.layout:
+        if not self.strided:
             return self.address, self.nbytes
-        before, count = self.layout.reach()
-        return self.address - before * self.layout.dtype.itemsize, count * self.layout.dtype.itemsize
+        before, count = self.strided.reach()
+        return self.address - before * self.strided.dtype.itemsize, count * self.strided.dtype.itemsize
 
     def get(self) -> Array:
         """A copy on the host."""
@@ -91,9 +91,9 @@ class CudaArray:
         address, size = self.extent()
         raw = np.empty(size, np.uint8)
         driver.card(self.ordinal).copy([Copy(raw.ctypes.data, address, size, self.stream)])
-        if not self.layout:
+        if not self.strided:
             return raw.view(self.dtype).reshape(self.shape)
-        dtype, shape, steps, first = self.layout
+        dtype, shape, steps, first = self.strided
         stored: Array = np.ndarray(shape, dtype, raw, self.address - address, [s * dtype.itemsize for s in steps])
         stored = stored.ravel()[first : first + self.size].reshape(self.shape)
         if dtype == BFLOAT16:

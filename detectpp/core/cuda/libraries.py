@@ -10,7 +10,7 @@ import numpy as np
 
 from detectpp.core.array_types import Shape, Tensor
 from detectpp.core.cuda import dlpack, driver
-from detectpp.core.cuda.array import BFLOAT16, CudaArray, Layout
+from detectpp.core.cuda.array import BFLOAT16, CudaArray, Strides
 from detectpp.core.cuda.driver import DEFAULT_STREAM
 
 _FLOAT32 = np.dtype(np.float32)
@@ -78,14 +78,14 @@ def _described(
         axes = [(length, step) for length, step in zip(shape, steps, strict=True) if length > 1]
         wholes = [length * step for length, step in axes[1:]]
         if axes and [step for _, step in axes] != [*wholes, 1]:
-            array.layout = Layout(dtype, tuple(length for length, _ in axes), tuple(step for _, step in axes))
+            array.strided = Strides(dtype, tuple(length for length, _ in axes), tuple(step for _, step in axes))
     return array.read_as(array.name, _FLOAT32) if dtype is BFLOAT16 else array
 
 
 def is_writable(array: CudaArray) -> bool:
     """Whether a result can be copied over the array."""
-    if array.layout or hasattr(array.like, "is_cuda"):  # torch has no read-only tensors
-        return not array.layout
+    if array.strided or hasattr(array.like, "is_cuda"):  # torch has no read-only tensors
+        return not array.strided
     return not getattr(array.like, "__cuda_array_interface__", {"data": (0, False)})["data"][1]
 
 

@@ -24,7 +24,7 @@ class _Slab:
         self.buffer = sharing.imported(context, descriptor, size)
 
 
-class Block(NamedTuple):
+class Allocation(NamedTuple):
     address: int  # for CUDA
     buffer: Any  # for OpenCL
     size: int
@@ -36,23 +36,23 @@ class Loan:
 
     __slots__ = ("_returned", "block")
 
-    def __init__(self, block: Block, returned: deque[Block]) -> None:
+    def __init__(self, block: Allocation, returned: deque[Allocation]) -> None:
         self.block, self._returned = block, returned
 
     def __del__(self) -> None:
         self._returned.append(self.block)  # without the pool's lock, which this thread may hold
 
 
-class Blocks:
+class SharedPool:
     def __init__(self, card: Card, context: cl.Context) -> None:
         self._card, self._context, self._page = card, context, card.page_size()
-        self._idle: defaultdict[int, list[Block]] = defaultdict(list)  # by size
-        self._returned: deque[Block] = deque()  # by the caller, whose streams may still be using them
+        self._idle: defaultdict[int, list[Allocation]] = defaultdict(list)  # by size
+        self._returned: deque[Allocation] = deque()  # by the caller, whose streams may still be using them
         self._made: Counter[int] = Counter()  # by size, since the pool was last emptied
         self._lock = Lock()
-        self.lent: dict[int, Block] = {}  # by address
+        self.lent: dict[int, Allocation] = {}  # by address
 
-    def take(self, size: int) -> Block:
+    def take(self, size: int) -> Allocation:
         """A block of at least that many bytes, which nothing is using."""
         size = self._rounded(size)
         with self._lock:
@@ -62,7 +62,7 @@ class Blocks:
                 self._grow(size)
             return self._idle[size].pop()
 
-    def give_back(self, block: Block) -> None:
+    def give_back(self, block: Allocation) -> None:
         """For a block whose work has ended."""
         with self._lock:
             self._idle[block.size].append(block)
@@ -102,7 +102,7 @@ class Blocks:
         slab = _Slab(self._card, self._context, total)
         for start in range(0, total, size):
             buffer = slab.buffer if size == total else slab.buffer.get_sub_region(start, size)
-            self._idle[size].append(Block(slab.address + start, buffer, size, slab))
+            self._idle[size].append(Allocation(slab.address + start, buffer, size, slab))
         self._made[size] += total // size
 
     def _empty(self) -> None:

@@ -9,7 +9,7 @@ from detectpp.core.array_types import Tensor, too_wide
 from detectpp.core.cuda.array import BFLOAT16, CudaArray
 from detectpp.core.cuda.driver import Card, Copy
 from detectpp.core.timing import stage
-from detectpp.devices.cuda.blocks import Block, Blocks
+from detectpp.devices.cuda.blocks import Allocation, SharedPool
 from detectpp.devices.cuda.sharing import Ownership
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 
@@ -24,11 +24,11 @@ class SharingRuntime(Runtime):
 
     def __init__(self, context: cl.Context, device: cl.Device, card: Card) -> None:
         super().__init__(context, device)
-        self.card, self.blocks = card, Blocks(card, context)
+        self.card, self.blocks = card, SharedPool(card, context)
         self._copies: list[Copy] = []
         self._streams: set[int] = set()
         self._repacks: list[tuple[CudaArray, Buffer, Buffer]] = []
-        self._borrowed: list[Block] = []
+        self._borrowed: list[Allocation] = []
         self._in_place_at: set[int] = set()
         self._ownership = Ownership(self.queue)
         self._imported: set[int] = set()  # the handles of the whole buffers that the operation's blocks lie in
@@ -55,7 +55,7 @@ class SharingRuntime(Runtime):
             block = self._borrow(size)
             self._copies.append(Copy(block.address, address, size, array.stream))
         stored = Buffer(block.buffer, array.dtype)
-        if not array.layout:
+        if not array.strided:
             return stored
         self._repacks.append((array, stored, packed := self.empty(array.size, array.dtype)))
         return packed
@@ -73,7 +73,7 @@ class SharingRuntime(Runtime):
                 self._hand_to_cuda()
                 self.card.copy([Copy(array.address, block.address, array.nbytes, array.stream)])
 
-    def _own_block(self, array: CudaArray, address: int) -> Block | None:
+    def _own_block(self, array: CudaArray, address: int) -> Allocation | None:
         """A result lies in shared memory already. An operation uses it there only once, as `out` may be an input."""
         block = self.blocks.lent.get(address)
         if not block or address in self._in_place_at:
@@ -82,11 +82,11 @@ class SharingRuntime(Runtime):
         self._streams.add(array.stream)
         return self._use(block)
 
-    def _borrow(self, size: int) -> Block:
+    def _borrow(self, size: int) -> Allocation:
         self._borrowed.append(self.blocks.take(size))
         return self._use(self._borrowed[-1])
 
-    def _use(self, block: Block) -> Block:
+    def _use(self, block: Allocation) -> Allocation:
         self._imported.add(block.slab.buffer.int_ptr)
         self._must_acquire = True
         return block
@@ -112,9 +112,9 @@ class SharingRuntime(Runtime):
             self._repack(*repack)
 
     def _repack(self, array: CudaArray, stored: Buffer, packed: Buffer) -> None:
-        assert array.layout
-        dtype, shape, steps, first = array.layout
-        axes = np.array([array.layout.reach()[0], *np.column_stack([shape, steps]).flat], np.int64)
+        assert array.strided
+        dtype, shape, steps, first = array.strided
+        axes = np.array([array.strided.reach()[0], *np.column_stack([shape, steps]).flat], np.int64)
         narrows = array.dtype.kind == "i" and not np.can_cast(dtype, array.dtype)
         lost = self.empty(1, np.int32, zeroed=1) if narrows else None
         arguments = {"x": stored, "y": packed, "axes": self.table(axes.tobytes()), "lost": lost}

@@ -154,7 +154,7 @@ def lists_a_gpu() -> bool:
 
 
 def why_none(kind: str) -> str:
-    """Why no device of this kind is listed, and the cure."""
+    """Why no device of this kind is listed, and the fix."""
     if kind == "gpu":
         return "no OpenCL GPU is listed; install its vendor's OpenCL driver, or choose another `device`"
     return why_unlisted() or f"no OpenCL driver lists a CPU; {installed.advice()}"

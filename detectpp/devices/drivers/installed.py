@@ -92,7 +92,7 @@ def other_way() -> str | None:
 
 
 def advice() -> str:
-    """Return the cure for lacking a driver. It ends a message, so that a command in it is easy to copy."""
+    """Return the fix for lacking a driver. It ends a message, so that a command in it is easy to copy."""
     return other_way() or f"get a current CPU driver with: {install_command()}"
 
 

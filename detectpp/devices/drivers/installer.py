@@ -34,9 +34,9 @@ def install(show_progress: bool) -> None:
             finally:
                 _remove_unused(icd_file.parent)
     except OSError as error:
-        cure = "make it writable," if sys.platform == "win32" else "set XDG_DATA_HOME to a writable folder"
+        fix = "make it writable," if sys.platform == "win32" else "set XDG_DATA_HOME to a writable folder"
         raise DeviceError(
-            f"cannot install a driver in {icd_file.parent} ({error.strerror or error}); {cure} with 600 MB free"
+            f"cannot install a driver in {icd_file.parent} ({error.strerror or error}); {fix} with 600 MB free"
         ) from error
 
 

@@ -78,8 +78,8 @@ def remember(verdict: Verdict) -> None:
         draft.write_text(json.dumps({"identity": verdict.identity, "fault": verdict.fault}))
         draft.replace(file)
     except OSError:
-        cure = "make it writable" if sys.platform == "win32" else "set XDG_CACHE_HOME to a writable folder"
-        log.warning("cannot remember the driver's check in %s; %s", file.parent, cure)
+        fix = "make it writable" if sys.platform == "win32" else "set XDG_CACHE_HOME to a writable folder"
+        log.warning("cannot remember the driver's check in %s; %s", file.parent, fix)
 
 
 def check_once(identity: str, driver: str) -> Verdict:

@@ -68,7 +68,7 @@ class OpenCL:
 
     def detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
-    ) -> selection.Survivors:
+    ) -> selection.KeptBoxes:
         if source.batch == 1 or not self._is_too_large(inputs):
             with self.runtime:
                 found = self._detect(source, rule, inputs)
@@ -81,7 +81,7 @@ class OpenCL:
 
     def _detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
-    ) -> selection.Survivors | None:
+    ) -> selection.KeptBoxes | None:
         """None if the batch has too many candidates for one allocation."""
         runtime = self.runtime
         buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]

@@ -8,7 +8,7 @@ import numpy as np
 
 from detectpp.devices.opencl import sources
 from detectpp.devices.opencl.runtime import Buffer, Recordings, Runtime
-from detectpp.devices.selection import CANDIDATE, NO_LIMIT, Method, Suppression, Survivors
+from detectpp.devices.selection import CANDIDATE, NO_LIMIT, KeptBoxes, Method, Suppression
 
 KEY, _FLOAT, _INT = map(np.dtype, ("V16", "f4", "i4"))
 _TALLY = Struct("4i4xi8x")  # found, dropped, kept, start, cut
@@ -41,7 +41,7 @@ def suppress(runtime: Runtime, rule: Suppression, pile: Pile) -> None:
     runtime.launch("nms", "nms", arguments, groups=pile.images, macros=macros)
 
 
-def survivors(runtime: Runtime, pile: Pile, likely_kept: int) -> tuple[Survivors, int]:
+def survivors(runtime: Runtime, pile: Pile, likely_kept: int) -> tuple[KeptBoxes, int]:
     """Return the survivors, and the most candidates that an image had. If the pile lacked room, they are no answer."""
     first = pile.images + 1
     fetched = runtime.read(pile.tallies, first + min(likely_kept, pile.images * pile.capacity))
@@ -52,7 +52,7 @@ def survivors(runtime: Runtime, pile: Pile, likely_kept: int) -> tuple[Survivors
         most, all_dropped, total = max(most, found + cut), all_dropped + dropped, total + kept
     if len(fetched) < first + total:
         fetched = runtime.read(pile.tallies, first + total)
-    return Survivors(fetched[first : first + total], parts, all_dropped), most
+    return KeptBoxes(fetched[first : first + total], parts, all_dropped), most
 
 
 def macros_for(method: Method, oriented: bool = False, over_smaller: bool = False) -> str:

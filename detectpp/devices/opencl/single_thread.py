@@ -16,7 +16,7 @@ from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.opencl.candidates import scanned_bytes
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime
-from detectpp.devices.selection import Listing, Source, Suppression, Survivors
+from detectpp.devices.selection import KeptBoxes, Listing, Source, Suppression
 
 _MOST_WORK = 12 * 2**20
 """Work is counted in the bytes that one core could scan in the same time. This much takes about 0.1 ms."""
@@ -40,7 +40,7 @@ class WithSingleThread(OpenCL):
         is_small = _work(plan, _host_bytes((*inputs, *outputs)), len(outputs)) <= _MOST_WORK
         OpenCL.run(self._single if is_small else self, plan, inputs, outputs)
 
-    def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> Survivors:
+    def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> KeptBoxes:
         work = _host_bytes(inputs)
         if type(source) is Listing:  # NMS of one image takes one core in any case
             work = 0 if work < inf else inf

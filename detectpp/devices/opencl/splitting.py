@@ -65,7 +65,7 @@ def _run_rois(device: Device, plan: plans.RoiPool, x: Array, rois: Array, y: Arr
 
 def detect(
     device: Device, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
-) -> selection.Survivors:
+) -> selection.KeptBoxes:
     batched = len(inputs) if isinstance(source, DecodePlan) else 2  # the rest are priors
     results = []
     for half in _halves(source.batch):
@@ -77,4 +77,4 @@ def detect(
     moved = [slice(part.start + len(first.candidates), part.stop + len(first.candidates)) for part in second.images]
     extras = None if first.extras is None or second.extras is None else np.vstack([first.extras, second.extras])
     candidates = np.concatenate([first.candidates, second.candidates])
-    return selection.Survivors(candidates, first.images + moved, first.dropped + second.dropped, extras)
+    return selection.KeptBoxes(candidates, first.images + moved, first.dropped + second.dropped, extras)

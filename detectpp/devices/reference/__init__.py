@@ -50,7 +50,7 @@ class Reference:
 
     def detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Array]
-    ) -> selection.Survivors:
+    ) -> selection.KeptBoxes:
         with np.errstate(all="ignore"):
             with stage("find_candidates"):
                 found = [_OPERATORS[type(source)](source, image, *inputs) for image in range(source.batch)]
@@ -60,4 +60,4 @@ class Reference:
             if isinstance(source, DecodePlan) and source.extras.are_gathered:
                 extras = np.vstack([candidates.gather(source, at, inputs, pile) for at, pile in enumerate(kept)])
         parts = [slice(*ends) for ends in pairwise(accumulate(map(len, kept), initial=0))]
-        return selection.Survivors(np.concatenate(kept), parts, sum(dropped for _, dropped in found), extras)
+        return selection.KeptBoxes(np.concatenate(kept), parts, sum(dropped for _, dropped in found), extras)

@@ -15,7 +15,7 @@ from detectpp.io.media.names import Index
 from detectpp.io.media.photos import Photo, photo_at, photos_under
 
 
-class Album:
+class PhotoSet:
     """A photo has a place in `index`. If there are annotations, they say which photos there are."""
 
     def __init__(self, sources: Sequence[str] = (), listed: Sequence[str] = ()) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 
 from detectpp.errors import InputError
-from detectpp.io.media.album import Album
+from detectpp.io.media.album import PhotoSet
 from detectpp.io.media.names import Name
 from detectpp.io.media.pairing import Pairer
 from detectpp.io.media.photos import Photo
@@ -13,7 +13,7 @@ from detectpp.io.media.photos import Photo
 class PhotoFinder:
     """`run` and `are_sources` are as for a `Pairer`."""
 
-    def __init__(self, album: Album, run: Iterable[Name] = (), are_sources: bool = False) -> None:
+    def __init__(self, album: PhotoSet, run: Iterable[Name] = (), are_sources: bool = False) -> None:
         self._album, self._pairer = album, Pairer(album.index, run, are_sources)
         self._last_files: Sequence[Name] = ()
         self._was_out_of_turn: dict[int | None, bool] = {}

@@ -31,7 +31,7 @@ _INPUT = re.compile(r"input_[0-9]+\.pb|.+\.input(\.[0-9]+)+\.\w+\.raw")
 _TRTEXEC = re.compile(r"(.+)\.(input|output)((?:\.[0-9]+)+)\.(\w+)\.raw")
 
 
-class Bundle(NamedTuple):
+class LoadedTensors(NamedTuple):
     """One array; or the arrays of an archive or a folder, which are a frame by themselves."""
 
     arrays: list[Array]
@@ -96,7 +96,7 @@ def _without_copies(files: list[Path], wants_floats: bool) -> list[Path]:
 
 def read_bundles(
     files: Iterable[str], raw: Sequence[RawForm] = (), is_quantised: bool = False, ahead: bool = False
-) -> Iterator[Bundle]:
+) -> Iterator[LoadedTensors]:
     """What each entry of `list_files` holds, as soon as it has come.
 
     Text does not say what type its numbers had. With `is_quantised`, whole ones are taken for integers. With `ahead`,
@@ -105,18 +105,20 @@ def read_bundles(
     waiting = deque(raw)  # so that forms of one size are taken in turn
     for path, contents in with_contents(files) if ahead and not raw else zip(files, repeat(None)):
         if contents is not None and (array := npy.from_contents(contents)) is not None:
-            yield Bundle([array], [os.path.split(path)[1].removesuffix(".npy").removesuffix(_NATIVE)], path)
+            yield LoadedTensors([array], [os.path.split(path)[1].removesuffix(".npy").removesuffix(_NATIVE)], path)
         elif path != STANDARD and os.path.isdir(path):
             own = list(read_bundles(_frame_files(Path(path), raw), raw, is_quantised))
             arrays = [array for bundle in own for array in bundle.arrays]
             names = [str(Path(bundle.path).parent.relative_to(path) / name) for bundle in own for name in bundle.names]
-            yield Bundle(arrays, names, path, True, any(bundle.is_headerless for bundle in own))
+            yield LoadedTensors(arrays, names, path, True, any(bundle.is_headerless for bundle in own))
         else:
             with open_input(path) as file:
                 yield from _read_file(file, path, waiting, is_quantised)
 
 
-def _read_file(file: io.BufferedReader, path: str, forms: deque[RawForm], is_quantised: bool) -> Iterator[Bundle]:
+def _read_file(
+    file: io.BufferedReader, path: str, forms: deque[RawForm], is_quantised: bool
+) -> Iterator[LoadedTensors]:
     parsed, size = Path(path), size_of(file)
     suffix, named = parsed.suffix.lower(), _TRTEXEC.fullmatch(parsed.name)
     name = "" if path == STANDARD else named[1] if named else parsed.stem.removesuffix(_NATIVE)
@@ -130,7 +132,7 @@ def _read_file(file: io.BufferedReader, path: str, forms: deque[RawForm], is_qua
     elif not is_numpy and (is_stated or named or (forms and size and suffix in _RAW_SUFFIXES)):
         own = deque(raw_forms([named[3].replace(".", " ")], [named[4]])) if named and not is_stated else forms
         for array in _read_raw(file, size, name, own):
-            yield Bundle([array], [name], path, is_headerless=own is forms)
+            yield LoadedTensors([array], [name], path, is_headerless=own is forms)
     else:
         start = file.read(len(npy.MAGIC))
         _check_kind(start, suffix)
@@ -139,10 +141,14 @@ def _read_file(file: io.BufferedReader, path: str, forms: deque[RawForm], is_qua
             yield _bundle(_read_archive(archive), path, forms, is_quantised)._replace(is_frame=True)
             return
         for array in npy.read_arrays(file, size, start):
-            yield _bundle([Dumped(name, array)], path, forms, is_quantised) if forms else Bundle([array], [name], path)
+            yield (
+                _bundle([Dumped(name, array)], path, forms, is_quantised)
+                if forms
+                else LoadedTensors([array], [name], path)
+            )
 
 
-def _bundle(dumped: Sequence[Dumped], path: str, forms: deque[RawForm], is_quantised: bool) -> Bundle:
+def _bundle(dumped: Sequence[Dumped], path: str, forms: deque[RawForm], is_quantised: bool) -> LoadedTensors:
     """Give each flat array the shape of its form, and each that was text a type."""
     arrays, is_reshaped = [], False
     for name, array, has_type, has_shape in dumped:
@@ -159,7 +165,7 @@ def _bundle(dumped: Sequence[Dumped], path: str, forms: deque[RawForm], is_quant
             array = dump_formats.as_type(array, np.dtype(dtype))
         is_reshaped |= bool(form and form.shape != array.shape)
         arrays.append(array.reshape(form.shape) if form else array)
-    return Bundle(arrays, [each.name for each in dumped], path, len(arrays) > 1, is_reshaped)
+    return LoadedTensors(arrays, [each.name for each in dumped], path, len(arrays) > 1, is_reshaped)
 
 
 def _forms_for(name: str, forms: Iterable[RawForm]) -> list[RawForm]:
