@@ -40,7 +40,9 @@ kernel void nms(global const Rule *given, global Candidate *pile, global Tally *
     const BoxPlanes planes = {room + start, plane};
     suppress_hard(all, planes, rule, &round);
 #else
-    local ulong shared[GROUP];
+#if GROUP > 1
+    local SoftScratch scratch;
+#endif
     for (int begin = 0, end; begin < all.size; begin = end) {
         end = run_end(keys, begin, all.size);
         const ClassSegment run = {all.pile, tally, keys + begin, all.survivors, MIN(end - begin, rule.pre_nms_top_k)};
@@ -48,8 +50,9 @@ kernel void nms(global const Rule *given, global Candidate *pile, global Tally *
         suppress_run(run, all.survivors + begin, (global Node *)(room + 7 * start), shapes + start, rule);
 #else
         const BoxPlanes planes = {room + start + begin, plane};
+        global Cluster *clusters = (global Cluster *)(room + 6 * plane + start);
         if (METHOD == FAST || METHOD == NONE) suppress_fast(run, planes, rule);
-        else suppress_soft(run, planes, rule, shared);
+        else suppress_soft(run, all.survivors + begin, planes, clusters, rule, &scratch);
 #endif
     }
 #endif

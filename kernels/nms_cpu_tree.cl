@@ -5,7 +5,6 @@
 // those near it, LANES at once, and the next best is found without sorting by score.
 
 #include "common_lanes.cl"
-#include "nms_z_order.cl"
 
 #define GONE INT_MIN  // the merit of a box that is decided, and of a spare lane
 #define MOST_DEPTH 8
@@ -24,25 +23,6 @@ typedef struct {
 
 // Between a float's bits and its merit, either way.
 #define FLIPPED(bits) ((bits) ^ ((bits) >> 31 & 0x7fffffff))
-
-INLINE float2 size_of(float4 box, Rule rule) { return ORIENTED ? box.hi : box.hi - box.lo + rule.pixel_offset; }
-
-// Puts boxes that lie near each other together in the run. Any order gives the same result.
-INLINE void sort_by_place(ClassSegment run, global Key *spare, Rule rule) {
-    const int sample = 32;
-    int2 logs = 0;  // their mean is not swayed by one vast box
-    int count = 0;
-    for (int i = 0; i < sample; i++) {
-        const float2 size = size_of(member(run, i * (run.size / sample))->box, rule);
-        if (size.x > 0.0f && size.y > 0.0f) logs += log_of(size) / sample, count++;
-    }
-    const float2 usual_size = as_float2(logs / MAX(count, 1) * sample);
-    for (int i = 0; i < run.size; i++) {
-        const float4 box = member(run, i)->box;
-        run.keys[i].x = z_order(ORIENTED ? box.lo : box.lo * 0.5f + box.hi * 0.5f, size_of(box, rule), usual_size);
-    }
-    sort_by_upper_half(run.keys, spare, run.size);
-}
 
 // Writes a node's best into its parent's lane. False if that had it already.
 INLINE bool pass_up(const Tree *tree, int level, int number) {

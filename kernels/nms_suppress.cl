@@ -1,9 +1,10 @@
-// One image's candidates, sorted into runs of rivals, and its survivors. A CPU suppresses among them with `nms_cpu_tree.cl`,
-// and a GPU with `nms_gpu_rounds.cl`.
+// What NMS shares on all devices: one image's candidates, sorted into runs that compete (a class, or all), and the
+// boxes that are kept. A CPU suppresses with `nms_cpu_tree.cl`, and a GPU with `nms_gpu_rounds.cl` or `nms_gpu_soft.cl`.
 
 #include "nms_overlap.cl"
 #include "nms_grid.cl"
 #include "nms_sort.cl"
+#include "nms_z_order.cl"
 
 // Where the run that starts at `begin` ends.
 INLINE int run_end(global const Key *keys, int begin, int count) {
@@ -31,8 +32,34 @@ INLINE void add_survivor(ClassSegment run, int i) {
     run.survivors[place] = make_key(0, run.pile, slot_of(run.keys[i]));
 }
 
+INLINE float2 size_of(float4 box, Rule rule) { return ORIENTED ? box.hi : box.hi - box.lo + rule.pixel_offset; }
+
+#define SIZE_SAMPLE 32
+
+// Sorts a run of at least SIZE_SAMPLE boxes so that neighbours come together. Any order gives the same result.
+INLINE void sort_by_place(ClassSegment run, global Key *spare, Rule rule) {
+    int2 logs = 0;  // their mean is not swayed by one vast box
+    int count = 0;
+    for (int i = 0; i < SIZE_SAMPLE; i++) {
+        const float2 size = size_of(member(run, i * (run.size / SIZE_SAMPLE))->box, rule);
+        if (size.x > 0.0f && size.y > 0.0f) logs += log_of(size) / SIZE_SAMPLE, count++;
+    }
+    const float2 usual_size = as_float2(logs / MAX(count, 1) * SIZE_SAMPLE);
+    sync_group();
+    FOR_EACH(i, 0, run.size) {
+        const float4 box = member(run, i)->box;
+        run.keys[i].x = z_order(ORIENTED ? box.lo : box.lo * 0.5f + box.hi * 0.5f, size_of(box, rule), usual_size);
+    }
+#if GROUP == 1
+    sort_by_upper_half(run.keys, spare, run.size);
+#else
+    sort_keys(run.keys, spare, run.size);
+#endif
+}
+
 #if GROUP == 1
 #include "nms_cpu_tree.cl"
 #else
 #include "nms_gpu_rounds.cl"
+#include "nms_gpu_soft.cl"
 #endif

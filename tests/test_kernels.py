@@ -212,3 +212,16 @@ def test_the_wide_reads(kernels, dtype):
     x = noise(np.random.default_rng(0), (2, 16, 30, 34), dtype)
     agree(ops.region, kernels, x, classes=3, num=2, softmax=False, atol=1e-6)
     agree(ops.pool, kernels, x, mode="avg", global_pool=True)
+
+
+@pytest.mark.parametrize("rule", [{}, {"class_aware": True}, {"max_output": 50}])
+@pytest.mark.parametrize("method", ["linear", "gaussian"])
+def test_soft_nms_of_a_crowd(kernels, method, rule):
+    """Enough boxes for several clusters on a GPU, with one box that covers all, and some with no area."""
+    rng = np.random.default_rng(0)
+    centres = rng.uniform(-900, 900, (300, 2)).repeat(4, 0) + rng.normal(0, 4, (1200, 2))
+    sizes = np.exp(rng.normal(3, 0.7, (300, 2))).repeat(4, 0) * rng.uniform(0.8, 1.2, (1200, 2))
+    sizes[:3] = [[4000, 4000], [0, 0], [0, 9]]
+    boxes, scores = np.hstack([centres - sizes / 2, centres + sizes / 2]), rng.random(1200)
+    settings = {"method": method, "iou_threshold": 0.3, "score_threshold": 0.05, **rule}
+    agree(ops.nms, kernels, boxes, scores, rng.integers(0, 2, 1200), **settings)
