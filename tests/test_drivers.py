@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -120,12 +121,16 @@ def warm_cache(tmp_path_factory):
 
 
 @pytest.mark.parametrize(("files", "kept"), [("*", 0), ("*", 0.5), ("*.so", 0.5), ("*.bc", 0.5), ("*.so", 0)])
-def test_a_damaged_cache(cli, pocl_alone, opencl, warm_cache, files, kept):
+def test_a_damaged_cache_fails_at_most_one_run(cli, pocl_alone, opencl, warm_cache, files, kept):
     cache = shutil.copytree(warm_cache, Path("cache").absolute())
     damaged = [file for file in cache.rglob(files) if file.is_file()]
     for file in damaged:
         file.write_bytes(file.read_bytes()[: int(kept * file.stat().st_size)] or b"junk")
-    result = cli("region", *DEMO, "--device cpu", env={"POCL_CACHE_DIR": str(cache)})
+    run = partial(cli, "region", *DEMO, "--device cpu", env={"POCL_CACHE_DIR": str(cache)})
+    if files != "*":  # only PoCL's own files, which detectpp cannot check
+        first = run(status=None)
+        assert first.status or first.rows[0]["box"] == BOX
+    result = run()
     assert damaged and result.rows[0]["box"] == BOX and result.err == ""
 
 

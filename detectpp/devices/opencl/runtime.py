@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import itemgetter
@@ -16,7 +17,7 @@ from pyopencl.tools import ImmediateAllocator, MemoryPool
 from detectpp.core.array_types import Array, Tensor
 from detectpp.core.arrays import on_device
 from detectpp.core.timing import is_profiling, notice_if_slow, stage
-from detectpp.devices.opencl import host, pocl, sources
+from detectpp.devices.opencl import host, pocl, pocl_programs, sources
 from detectpp.devices.opencl.recording import MOST_SCRATCH_BYTES, Kernel, Recording
 from detectpp.errors import DeviceError
 
@@ -73,6 +74,8 @@ class Runtime:
         self.local_bytes: int = device.local_mem_size - 1024  # drivers take a little for themselves
         self.queue = cl.CommandQueue(context, device)
         self._shares_host_memory = is_cpu and self.tuning.lanes > 1  # the GPU's kernels need aligned buffers
+        # With larger groups, PoCL takes long to make a binary that can be stored.
+        self._stores_programs = pocl.links_elf(device) and self.tuning.group == 1
         self._pool = MemoryPool(ImmediateAllocator(self.queue))
         self._programs: dict[tuple[str, str], cl.Program] = {}
         self._kernels: dict[tuple[str, str, str], Kernel] = {}
@@ -259,8 +262,10 @@ class Runtime:
             return
         # The driver's compiler runs in the build, and may run again in the first launch.
         with host.preserved(), notice_if_slow(f"building the kernel {name}, which later runs will not need to do"):
-            self._enqueue(name, self._build(file, *key), arguments, groups, items)
-            self.queue.finish()
+            kernel = self._build(file, *key)
+            with pocl_programs.loading() if self._stores_programs else nullcontext():
+                self._enqueue(name, kernel, arguments, groups, items)
+                self.queue.finish()
 
     def _enqueue(self, name: str, kernel: Kernel, arguments: Mapping[str, Any], groups: int, items: int) -> None:
         group = kernel.group
@@ -300,8 +305,8 @@ class Runtime:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         try:
             with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-                if pocl.links_elf(self.device) and group == 1:  # binaries for any size of group are slow to make
-                    return pocl.build(self.context, self.device, sources.source(file), options)
+                if self._stores_programs:
+                    return pocl_programs.build(self.context, self.device, sources.source(file), options)
                 program = cl.Program(self.context, sources.source(file))
                 program.build(options, [self.device])
                 return program
