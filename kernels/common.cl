@@ -94,7 +94,7 @@ typedef int intv;
 
 INLINE int ceil_div(int a, int b) { return (a + b - 1) / b; }
 
-// Up to LANES values that lie `step` apart. Lanes from `count` on hold `fill`.
+// Returns up to LANES values that lie `step` apart. Lanes from `count` on hold `fill`.
 INLINE floatv load_run(global const input_t *p, int step, int count, float fill) {
     if (step == 1 && count >= LANES) return load_lanes(p);
     float lanes[LANES];
@@ -113,7 +113,7 @@ INLINE void store_run(floatv v, global float *p, int count) {
     for (int i = 0; i < count; i++) p[i] = lanes[i];
 }
 
-// A number that rises as `value` falls. Not for NaN.
+// Returns a number that rises as `value` falls. Not for NaN.
 INLINE uint rank_of(float value) {
     const uint bits = as_uint(value == 0.0f ? 0.0f : value);
     return bits >> 31 ? bits : bits ^ 0x7fffffffu;

@@ -24,11 +24,11 @@ DEFINE_FOLD(least_int, int, MIN)
 DEFINE_FOLD(most_int, int, MAX)
 DEFINE_FOLD(any_bits, int, EITHER)
 
-// A bit for each lane that is true.
+// Returns a bit for each lane that is true.
 INLINE uint bits_of(intv mask) { return any_bits(mask & ((intv)(1) << LANE_NUMBERS)); }
 INLINE int first_bit(uint bits) { return (as_int((float)(int)(bits & -bits)) >> 23) - 127; }  // clz would be a call
 
-// LANES values from `at`, of the `count` that x has. Lanes past its end hold anything.
+// Returns LANES values from `at`, of the `count` that x has. Lanes past its end hold anything.
 INLINE floatv load_within(global const input_t *x, int at, int count) { return load_run(x + at, 1, count - at, 0.0f); }
 
 #if LANES > 1
@@ -53,5 +53,5 @@ INLINE floatv exp_lanes(floatv v) {
 #define exp_lanes exp
 #endif
 
-// The cut-off keeps results out of the denormal range, where CPUs are slow.
+// Returns the sigmoid. The cut-off avoids denormal results, where CPUs are slow.
 INLINE floatv sigmoid_lanes(floatv v) { return v < -87.0f ? 0.0f : 1.0f / (1.0f + exp_lanes(-v)); }

@@ -5,7 +5,7 @@
 
 #include "decode_heads.cl"
 
-// A row as a candidate, still without its class and score.
+// Returns a row as a candidate, still without its class and score.
 INLINE Candidate decode_row(global const Head *head, Tensors in, Row row, int class_id) {
     Candidate found = {0.0f};
     if (head->extras.kind == EXTRA_ANGLE) found.angle = decode_angle(head, in, row);
@@ -19,7 +19,8 @@ INLINE Candidate decode_row(global const Head *head, Tensors in, Row row, int cl
     return found;
 }
 
-INLINE void add_class(global const Head *head, Tensors in, Pile *pile, Candidate found, int class_id, float score) {
+INLINE void add_class(global const Head *head, Tensors in, CandidateWriter *candidates, Candidate found, int class_id,
+                      float score) {
     bool is_wanted = !head->only_count;
     for (int i = 0; i < head->only_count; i++) is_wanted |= in.only[i] == found.class_id + class_id;
     if (!is_wanted) return;
@@ -30,10 +31,10 @@ INLINE void add_class(global const Head *head, Tensors in, Pile *pile, Candidate
     found.class_id += class_id;
     found.index += class_id;
     found.score = score;
-    add_candidate(pile, found);
+    add_candidate(candidates, found);
 }
 
-// Whether none of the eight cells around a row has a larger field for this class.
+// Returns true if none of the eight cells around a row has a larger field for this class.
 INLINE bool is_peak(global const Head *head, Tensors in, Row row, int class_id) {
     const float own = field(FIELDS(scores, row), class_id);
     const int x = row.cell % head->width, y = row.cell / head->width;
@@ -45,11 +46,11 @@ INLINE bool is_peak(global const Head *head, Tensors in, Row row, int class_id) 
     return true;
 }
 
-// A probability to a power. Quantised ones may be just below 0.
+// Returns a probability to a power. Quantised ones may be just below 0.
 static float weighted(float probability, float power) { return pow(probability < 0.0f ? 0.0f : probability, power); }
 
 // Adds each class of one row that passes, or only the best. If `only` is not -1, it is known to be the best class.
-static void examine(global const Head *head, Tensors in, Row row, int only, Pile *pile) {
+static void examine(global const Head *head, Tensors in, Row row, int only, CandidateWriter *candidates) {
     const ScoreRule rule = head->scoring;
     const bool is_softmax = rule.activation == ACTIVATION_SOFTMAX;
     const bool has_powers = rule.objectness_power != 1.0f || rule.class_power != 1.0f;
@@ -78,21 +79,21 @@ static void examine(global const Head *head, Tensors in, Row row, int only, Pile
         if (score <= rule.threshold || (rule.peaks && !is_peak(head, in, row, c))) continue;
         if (!is_decoded || head->coding.per_class) found = decode_row(head, in, row, c);
         is_decoded = true;
-        if (!is_sound(found) || !(score < INFINITY)) {
+        if (!is_finite(found) || !(score < INFINITY)) {
             is_damaged = true;
         } else if (rule.multi_label) {
-            add_class(head, in, pile, found, c, score);
+            add_class(head, in, candidates, found, c, score);
         } else if (score > best_score) {
             best = found;
             best_score = score;
             best_class = c;
         }
     }
-    if (best_class >= 0) add_class(head, in, pile, best, best_class, best_score);
-    if (is_damaged) atomic_inc(&pile->tally->dropped);
+    if (best_class >= 0) add_class(head, in, candidates, best, best_class, best_score);
+    if (is_damaged) atomic_inc(&candidates->tally->dropped);
 }
 
-// Whether any of `count` neighbouring values is above `bound`, or NaN.
+// Returns true if any of `count` neighbouring values is above `bound`, or NaN.
 INLINE bool any_above(global const input_t *p, int count, float bound) {
     intv above = 0;
     if (count >= LANES) {
@@ -118,7 +119,7 @@ INLINE bool any_field_above(global const input_t *gate, Fields fields, int count
 #if LANES == 16 && INPUT_INTEGER
 #define JOIN(type, n) type##n
 #define VECTOR_OF(type) JOIN(type, 16)
-// The largest of `top` and eight planes, at LANES cells. A plane past the `last` repeats it.
+// Returns the largest of `top` and eight planes, at LANES cells. A plane past the `last` repeats it.
 INLINE floatv top_of_eight(global const input_t *p, int step, int last, floatv top) {
     VECTOR_OF(input_t) most = vload16(0, p);
 #pragma unroll
@@ -142,7 +143,7 @@ INLINE floatv top_of_eight(global const input_t *p, int step, int last, floatv t
 }
 #endif
 
-// For LANES cells, the first of the planes that holds `top`, or -1.
+// Returns, for LANES cells, the first of the planes that holds `top`, or -1.
 INLINE intv planes_with(floatv top, global const input_t *p, int planes, int step) {
     intv first = -1;
 #pragma unroll 8
@@ -153,7 +154,7 @@ INLINE intv planes_with(floatv top, global const input_t *p, int planes, int ste
 // The bound of a row whose rival has this value, with room for rounding; or NaN, if that is not finite.
 #define RAISED(bound, rival) (bound + (rival - MAX(rival, -rival) * 1e-6f) + rival * 0.0f)
 
-// For a gate of one field: the first row from `at` on that may be above its bound, or else the `last`.
+// Returns the first row from `at` on whose one gate field may be above its bound, or else the `last`.
 INLINE int first_above(global const input_t *p, int step, int to_rival, float bound, int at, int last) {
 #if LANES > 1
     // Rows of just a class and its rival, as face detectors have.
@@ -174,7 +175,7 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
                             global const uchar *box_second, global const uchar *scores,
                             global const uchar *objectness, global const uchar *class_ids,
                             global const uchar *extras, global const uchar *rois, global const uchar *filled_rows,
-                            global const float *priors, global const float *only, global Candidate *pile,
+                            global const float *priors, global const float *only, global Candidate *candidates,
                             global Tally *tallies, int capacity) {
     const Stretch mine = my_stretch(head->batch * head->priors_per_cell, head->height * head->width);
     const int begin = mine.begin, cells = mine.end - begin, fields = head->gate.fields;
@@ -186,8 +187,8 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
     const Fields first = fields_at(0, &head->gate.view, row);
 
     const Tensors in = {box_first, box_second, scores, objectness, class_ids, extras, rois, filled_rows, priors, only};
-    Pile own;
-    open_pile(&own, pile, tallies, capacity, row.image);
+    CandidateWriter own;
+    open_writer(&own, candidates, tallies, capacity, row.image);
 
     // Where each field is a plane, eight at a time is as many streams as a CPU fetches ahead.
     global const input_t *planes = gate + place_of(first, 0);
@@ -219,5 +220,5 @@ kernel void find_candidates(global const Head *head, global const input_t *gate,
         if (any_field_above(gate + i * cell_step, first, fields, RAISED(bound, rival)))
             examine(head, in, row, -1, &own);
     }
-    flush_pile(&own);
+    flush_writer(&own);
 }

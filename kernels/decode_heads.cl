@@ -92,7 +92,7 @@ INLINE int place_of(Fields fields, int number) {
     return fields.start + channel / fields.block * fields.step + channel % fields.block;
 }
 
-// A head's tensors may differ in type, and few of their values are read, so the type is chosen here.
+// Returns one field, dequantised. A head's tensors may differ in type, so the type is chosen here.
 INLINE float field(Fields fields, int number) {
     const int i = place_of(fields, number), storage = fields.storage;
     if (storage == STORAGE_FLOAT32) return ((global const float *)fields.tensor)[i];
@@ -163,7 +163,7 @@ INLINE float2 size_of(global const Head *head, Term term, Prior prior, float2 t)
     return apply2(term.function, t > term.limit ? term.limit : t) * length_of(head, term.unit, prior);
 }
 
-// LANES fields from number `first`. Lanes from `stop` on are -infinity.
+// Returns LANES fields from number `first`. Lanes from `stop` on are -infinity.
 INLINE floatv field_lanes(Fields fields, int first, int stop) {
     if (fields.storage == STORAGE_FLOAT32 && fields.block == 1 && fields.step == 1 && first + LANES <= stop)
         return read_lanes((global const float *)fields.tensor + place_of(fields, first));
@@ -190,13 +190,13 @@ LARGE float3 softmax_sums(Fields fields, int first, int count) {
     return (float3)(top, sum_of_lanes(sums), sum_of_lanes(moments));
 }
 
-// The mean bin under a softmax over `bins` fields.
+// Returns the mean bin under a softmax over `bins` fields.
 INLINE float mean_bin(Fields fields, int first, int bins) {
     const float3 sums = softmax_sums(fields, first, bins);
     return sums.z / sums.y;
 }
 
-// Two of a box's four numbers, as x and y.
+// Returns two of a box's four numbers, as x and y.
 LARGE float2 box_half(global const Head *head, Fields fields, int class_id) {
     const int bins = head->coding.bins, first = head->coding.per_class ? class_id * 4 * bins : 0;
     const float2 t = bins > 1 ? (float2)(mean_bin(fields, first, bins), mean_bin(fields, first + bins, bins))
@@ -209,7 +209,7 @@ INLINE float decode_angle(global const Head *head, Tensors in, Row row) {
     return apply(term.function, field(FIELDS(extras, row), 0)) * term.gain + term.bias;
 }
 
-// A row's box in input pixels: its corners, or its centre and size if it has an angle.
+// Returns a row's box in input pixels: its corners, or its centre and size if it has an angle.
 LARGE float4 decode_box(global const Head *head, Tensors in, Row row, int class_id, float angle) {
     const Prior prior = prior_of(head, in, row);
     const float2 first = box_half(head, FIELDS(box_first, row), class_id);
@@ -235,7 +235,7 @@ LARGE float4 decode_box(global const Head *head, Tensors in, Row row, int class_
     }
 }
 
-// A box clipped as the Bounds say. Unlike clamp, this keeps NaN.
+// Returns a box clipped as the Bounds say. Unlike clamp, this keeps NaN.
 INLINE float4 clipped(global const Bounds *bounds, float4 box) {
     const float4 least = (float4)(bounds->left, bounds->top, bounds->left, bounds->top);
     const float4 most = (float4)(bounds->right, bounds->bottom, bounds->right, bounds->bottom);
@@ -248,7 +248,7 @@ INLINE float objectness_of(global const Head *head, Tensors in, Row row) {
     return head->scoring.activation == ACTIVATION_NONE ? stored : sigmoid(stored);
 }
 
-// Field `number` of a row's keypoints or mask coefficients.
+// Returns field `number` of a row's keypoints or mask coefficients.
 INLINE float decode_extra(global const Head *head, Tensors in, Row row, int number) {
     const Fields fields = FIELDS(extras, row);
     if (head->extras.kind == EXTRA_COEFFICIENTS)

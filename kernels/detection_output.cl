@@ -1,17 +1,17 @@
-// Piles up the candidates of SSD's DetectionOutput. A work-item takes a stretch of one image's scores.
+// Collects the candidates of SSD's DetectionOutput. A work-item takes a stretch of one image's scores.
 // conf: [batch, num_priors, num_classes]. loc: 4 codes for each prior, or for each score.
 // priors, variances: [num_priors, 4].
 
 #include "nms_candidates.cl"
 
 kernel void detection_output(global const input_t *loc, global const input_t *conf, global const float *priors,
-                             global const float *variances, global Candidate *pile, global Tally *tallies,
+                             global const float *variances, global Candidate *candidates, global Tally *tallies,
                              int capacity, int batch, int num_priors, int num_classes, int background,
                              int share_location, int corner_codes, int variance_encoded, int clip,
                              float score_threshold) {
     const Stretch own = my_stretch(batch, num_priors * num_classes);
-    Pile part;
-    open_pile(&part, pile, tallies, capacity, own.block);
+    CandidateWriter part;
+    open_writer(&part, candidates, tallies, capacity, own.block);
     for (int i = own.begin; i < own.end; i++) {
         const int at = own.block * num_priors * num_classes + i;
         if (load(conf, at) <= score_threshold || i % num_classes == background) continue;
@@ -20,7 +20,7 @@ kernel void detection_output(global const input_t *loc, global const input_t *co
         if (!variance_encoded) change *= vload4(i / num_classes, variances);
         const float4 box = corner_codes ? prior + change : change_prior(prior, change);
         const Candidate found = {clip ? clip_box(box, 1.0f, 1.0f) : box, 0.0f, load(conf, at), i % num_classes, i};
-        add_if_sound(&part, found);
+        add_if_finite(&part, found);
     }
-    flush_pile(&part);
+    flush_writer(&part);
 }

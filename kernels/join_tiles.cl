@@ -30,13 +30,13 @@ INLINE Grid grid_in(global int *lists, int count, float cell_size) {
     return grid;
 }
 
-// For x and y, whether the box reaches an inner edge of its tile.
+// Returns, for x and y, whether the box reaches an inner edge of its tile.
 INLINE int2 is_cut(float4 box, float4 window) {
     const float2 slack = slack_for(size_of(box));
     return (box.lo - slack <= window.lo) | (box.hi + slack >= window.hi);
 }
 
-// How alike two boxes are in the part of the photo that both tiles see, or 0 if they are not one object.
+// Returns how alike two boxes are in the part of the photo that both tiles see, or 0 if they are not one object.
 INLINE float likeness(float4 a, float4 a_window, float4 b, float4 b_window) {
     const float4 seen = common_part(a_window, b_window), a_seen = common_part(a, seen), b_seen = common_part(b, seen);
     const float2 a_size = size_of(a), b_size = size_of(b), slack = slack_for(MAX(a_size, b_size));

@@ -54,7 +54,7 @@ kernel void mask_mix(global const input_t *prototypes, global const float *coeff
         }
 }
 
-// One row of cells, blended across for the pixels from `x`. Lanes from `stop` on repeat the last.
+// Returns one row of cells, blended across for the pixels from `x`. Lanes from `stop` on repeat the last.
 INLINE floatv blended(global const float *mixes, int row, int height, int width, global const float *columns, int x,
                       int stop) {
     global const float *cells = mixes + MIN(row, height - 1) * width;

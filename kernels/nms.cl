@@ -1,31 +1,32 @@
-// Non-maximum suppression of a pile, built for one METHOD and for ORIENTED boxes or upright ones.
+// Non-maximum suppression of a candidate list, built for one METHOD and for ORIENTED boxes or upright ones.
 // Memory is linear in the candidates, and the counts come from the tallies, so the host waits for nothing.
 
 #include "nms_suppress.cl"
 
 // A group takes one image: it sorts the candidates into runs of rivals (a class, or all), suppresses in each, ranks the
 // survivors, and appends the best of them to those of the other images.
-// pile: [images, capacity]. keys: [2, images, capacity]. room: 7 floats for each slot of the pile.
+// candidates: [images, capacity]. keys: [2, images, capacity]. room: 7 floats for each slot of the candidate list.
 // shapes: [images, capacity], for oriented boxes on a CPU, or null.
 // lists: those of `nms_gpu_prefilter.cl` after its `rounds`, or null.
 // It also clears the tallies of the next call, which saves that a command.
-kernel void nms(global const Rule *given, global Candidate *pile, global Tally *tallies,
+kernel void nms(global const Rule *given, global Candidate *candidates, global Tally *tallies,
                 global Tally *next_tallies, global Key *keys, global float *room, global Shape *shapes,
                 global const int *lists, int images, int capacity, int rounds) {
     const Rule rule = fixed_rule(given);
     const size_t start = get_group_id(0) * capacity, plane = (size_t)images * capacity;
     global Tally *tally = tallies + get_group_id(0);
-    ClassSegment all = {pile + start, tally, keys + start, keys + plane + start, pile_size(tally, capacity)};
+    const int total = count_candidates(tally, capacity);
+    ClassSegment all = {candidates + start, tally, keys + start, keys + plane + start, total};
     global const int *states = lists ? lists + (1 + rounds) * plane : 0;
     const bool needs_order = GROUP > 1 || all.size > rule.pre_nms_top_k;  // of scores, within each run
     keys += start;
 
     FOR_EACH(slot, 0, all.size) {
         const int state = states ? states[start + slot] : OPEN;
-        if (state == KEPT) all.survivors[atomic_inc(&tally->kept)] = make_key(0, all.pile, slot);
+        if (state == KEPT) all.survivors[atomic_inc(&tally->kept)] = make_key(0, all.candidates, slot);
         if (state != OPEN) continue;
-        const uint run = rule.class_aware ? all.pile[slot].class_id : 0;
-        const Key key = needs_order ? make_key(run, all.pile, slot) : (Key)((ulong)run << 32, slot);
+        const uint run = rule.class_aware ? all.candidates[slot].class_id : 0;
+        const Key key = needs_order ? make_key(run, all.candidates, slot) : (Key)((ulong)run << 32, slot);
         keys[states ? atomic_inc(&tally->open) : slot] = key;
     }
     sync_group();
@@ -45,7 +46,8 @@ kernel void nms(global const Rule *given, global Candidate *pile, global Tally *
 #endif
     for (int begin = 0, end; begin < all.size; begin = end) {
         end = run_end(keys, begin, all.size);
-        const ClassSegment run = {all.pile, tally, keys + begin, all.survivors, MIN(end - begin, rule.pre_nms_top_k)};
+        const int size = MIN(end - begin, rule.pre_nms_top_k);
+        const ClassSegment run = {all.candidates, tally, keys + begin, all.survivors, size};
 #if GROUP == 1
         suppress_run(run, all.survivors + begin, (global Node *)(room + 7 * start), shapes + start, rule);
 #else
@@ -68,5 +70,5 @@ kernel void nms(global const Rule *given, global Candidate *pile, global Tally *
         tally->start = atomic_add(&tallies[images].kept, count);
     }
     sync_group();
-    FOR_EACH(i, 0, count) survivors_of(tallies, images)[tally->start + i] = all.pile[slot_of(all.survivors[i])];
+    FOR_EACH(i, 0, count) survivors_of(tallies, images)[tally->start + i] = all.candidates[slot_of(all.survivors[i])];
 }

@@ -6,13 +6,13 @@
 
 #include "common_lanes.cl"
 
-#define GONE INT_MIN  // the merit of a box that is decided, and of a spare lane
+#define GONE INT_MIN  // the priority of a box that is decided, and of a spare lane
 #define MOST_DEPTH 8
 
 typedef struct {
     float x1[LANES], y1[LANES], x2[LANES], y2[LANES];
-    int merit[LANES];  // rises with the score
-    int tie[LANES];    // the lower wins among equal merits
+    int priority[LANES];  // rises with the score
+    int tie[LANES];    // the lower wins among equal priorities
 } Node;
 
 typedef struct {
@@ -21,37 +21,37 @@ typedef struct {
     global Shape *shapes;  // of oriented boxes, in the order of the leaves
 } Tree;
 
-// Between a float's bits and its merit, either way.
+// Between a float's bits and its priority, either way.
 #define FLIPPED(bits) ((bits) ^ ((bits) >> 31 & 0x7fffffff))
 
 // Writes a node's best into its parent's lane. False if that had it already.
 INLINE bool pass_up(const Tree *tree, int level, int number) {
     global const Node *node = tree->level[level] + number;
     global Node *parent = tree->level[level + 1] + number / LANES;
-    const intv merits = read_lanes(node->merit);
-    const int lane = number % LANES, merit = most_int(merits);
-    const int tie = least_int(merits == merit ? read_lanes(node->tie) : INT_MAX);
-    const bool is_new = parent->merit[lane] != merit || parent->tie[lane] != tie;
-    parent->merit[lane] = merit;
+    const intv priorities = read_lanes(node->priority);
+    const int lane = number % LANES, priority = most_int(priorities);
+    const int tie = least_int(priorities == priority ? read_lanes(node->tie) : INT_MAX);
+    const bool is_new = parent->priority[lane] != priority || parent->tie[lane] != tie;
+    parent->priority[lane] = priority;
     parent->tie[lane] = tie;
     return is_new;
 }
 
-INLINE void set_lane(global Node *nodes, int at, float4 box, int merit, int tie) {
+INLINE void set_lane(global Node *nodes, int at, float4 box, int priority, int tie) {
     global Node *node = nodes + at / LANES;
     const int lane = at % LANES;
     node->x1[lane] = box.s0, node->y1[lane] = box.s1, node->x2[lane] = box.s2, node->y2[lane] = box.s3;
-    node->merit[lane] = merit, node->tie[lane] = tie;
+    node->priority[lane] = priority, node->tie[lane] = tie;
 }
 
 INLINE void clear_last_node(global Node *nodes, int lanes) {
     global Node *node = nodes + (lanes - 1) / LANES;
     write_lanes((floatv)(INFINITY), node->x1), write_lanes((floatv)(INFINITY), node->y1);
     write_lanes((floatv)(-INFINITY), node->x2), write_lanes((floatv)(-INFINITY), node->y2);
-    write_lanes((intv)(GONE), node->merit), write_lanes((intv)(0), node->tie);
+    write_lanes((intv)(GONE), node->priority), write_lanes((intv)(0), node->tie);
 }
 
-// The box round a node's lanes. Those with no area overlap nothing, so they are left out.
+// Returns the box round a node's lanes. Those with no area overlap nothing, so they are left out.
 INLINE float4 bounds_of(global const Node *node, Rule rule) {
     const floatv x1 = read_lanes(node->x1), y1 = read_lanes(node->y1);
     const floatv x2 = read_lanes(node->x2), y2 = read_lanes(node->y2);
@@ -60,7 +60,7 @@ INLINE float4 bounds_of(global const Node *node, Rule rule) {
                     most_float(counts ? x2 : -INFINITY), most_float(counts ? y2 : -INFINITY));
 }
 
-// The top level has one lane in use, for the whole run.
+// Builds the tree of a run. The top level has one lane in use, for the whole run.
 INLINE void build_tree(Tree *tree, ClassSegment run, global Node *nodes, Rule rule) {
     tree->level[tree->top = 0] = nodes;
     clear_last_node(nodes, run.size);
@@ -82,14 +82,14 @@ INLINE void build_tree(Tree *tree, ClassSegment run, global Node *nodes, Rule ru
     }
 }
 
-// The place in the run of the best box that is undecided, or -1.
+// Returns the place in the run of the best box that is undecided, or -1.
 INLINE int best_in(const Tree *tree) {
-    const int merit = tree->level[tree->top]->merit[0], tie = tree->level[tree->top]->tie[0];
-    if (merit == GONE) return -1;
+    const int priority = tree->level[tree->top]->priority[0], tie = tree->level[tree->top]->tie[0];
+    if (priority == GONE) return -1;
     int at = 0;
     for (int level = tree->top - 1; level >= 0; level--) {
         global const Node *node = tree->level[level] + at;
-        at = at * LANES + first_bit(bits_of((read_lanes(node->merit) == merit) & (read_lanes(node->tie) == tie)));
+        at = at * LANES + first_bit(bits_of((read_lanes(node->priority) == priority) & (read_lanes(node->tie) == tie)));
     }
     return at;
 }
@@ -99,7 +99,7 @@ typedef struct {
     Shape shape;
     float4 box;          // as in its leaf
     float least_shared;  // a box or bounds that shares less with it is too far
-    int merit, tie;      // only boxes better than this are looked for
+    int priority, tie;      // only boxes better than this are looked for
     int level, number;   // the node in hand
     uint waiting[MOST_DEPTH];  // at each level, a bit for each child still to visit
 } Walk;
@@ -111,9 +111,9 @@ INLINE floatv shared_with(global const Node *node, float4 box, Rule rule) {
 }
 
 INLINE intv lanes_near(global const Node *node, const Walk *walk, Rule rule) {
-    const intv merits = read_lanes(node->merit);
-    intv is_better = merits > walk->merit;
-    if (METHOD == FAST) is_better |= (merits == walk->merit) & (read_lanes(node->tie) < walk->tie);
+    const intv priorities = read_lanes(node->priority);
+    intv is_better = priorities > walk->priority;
+    if (METHOD == FAST) is_better |= (priorities == walk->priority) & (read_lanes(node->tie) < walk->tie);
     return is_better & !(shared_with(node, walk->box, rule) < walk->least_shared);
 }
 
@@ -128,12 +128,12 @@ INLINE void start_walk(Walk *walk, const Tree *tree, int at, Rule rule) {
     const float share = ORIENTED || OVER_SMALLER || METHOD == GAUSSIAN ? 0.0f : 0.999f * rule.iou_threshold;
     const float least = share * AREA(box.s0, box.s1, box.s2, box.s3, rule.pixel_offset);
     walk->least_shared = METHOD != GAUSSIAN && too_close(0.0f, rule) ? 0.0f : MAX(least, as_float(1));
-    walk->merit = leaf->merit[lane], walk->tie = leaf->tie[lane];
+    walk->priority = leaf->priority[lane], walk->tie = leaf->tie[lane];
     walk->level = tree->top, walk->number = 0;
     walk->waiting[tree->top] = 1;
 }
 
-// The next leaf's number, or -1 at the end.
+// Returns the next leaf's number, or -1 at the end.
 INLINE int next_leaf(Walk *walk, const Tree *tree, Rule rule) {
     while (true) {
         const uint waiting = walk->waiting[walk->level];
@@ -150,7 +150,7 @@ INLINE int next_leaf(Walk *walk, const Tree *tree, Rule rule) {
     }
 }
 
-// How close the walk's box is to each of a leaf's, in the `near` lanes. With DIoU, where that could matter.
+// Returns how close the walk's box is to each of a leaf's, in the `near` lanes. With DIoU, where that could matter.
 INLINE floatv closeness_in(const Tree *tree, int number, const Walk *walk, intv near, Rule rule) {
     global const Node *leaf = tree->level[0] + number;
     float lanes[LANES];
@@ -174,13 +174,13 @@ INLINE floatv closeness_in(const Tree *tree, int number, const Walk *walk, intv 
     return read_lanes(lanes);
 }
 
-// The merits of some boxes, once a box that is this close to each has been chosen.
-INLINE intv lowered(intv merits, floatv closeness, Rule rule) {
-    if (METHOD < LINEAR) return TOO_CLOSE(closeness, rule) ? GONE : merits;
+// Returns the priorities of some boxes, once a box that is this close to each has been chosen.
+INLINE intv lowered(intv priorities, floatv closeness, Rule rule) {
+    if (METHOD < LINEAR) return TOO_CLOSE(closeness, rule) ? GONE : priorities;
     const floatv factor = METHOD == GAUSSIAN ? exp_lanes(-closeness * closeness / rule.sigma) : 1.0f - closeness;
-    const floatv scores = as_floatv(FLIPPED(merits)) * factor + 0.0f;
+    const floatv scores = as_floatv(FLIPPED(priorities)) * factor + 0.0f;
     const intv after = (scores <= rule.score_threshold) | (scores != scores) ? GONE : FLIPPED(as_intv(scores));
-    return (METHOD == GAUSSIAN ? closeness > 0.0f : TOO_CLOSE(closeness, rule)) ? after : merits;
+    return (METHOD == GAUSSIAN ? closeness > 0.0f : TOO_CLOSE(closeness, rule)) ? after : priorities;
 }
 
 INLINE void refresh(const Tree *tree, int leaf) {
@@ -192,17 +192,17 @@ INLINE void suppress_greedily(ClassSegment run, const Tree *tree, Rule rule) {
     for (int count = 0, at; count < rule.max_detections && (at = best_in(tree)) >= 0; count++) {
         Walk walk;
         start_walk(&walk, tree, at, rule);
-        if (METHOD >= LINEAR) member(run, at)->score = as_float(FLIPPED(walk.merit));
+        if (METHOD >= LINEAR) member(run, at)->score = as_float(FLIPPED(walk.priority));
         add_survivor(run, at);
-        walk.merit = GONE;
-        global int *own = tree->level[0][at / LANES].merit;
+        walk.priority = GONE;
+        global int *own = tree->level[0][at / LANES].priority;
         write_lanes(LANE_NUMBERS == at % LANES ? GONE : read_lanes(own), own);
         for (int number; (number = next_leaf(&walk, tree, rule)) >= 0;) {
             global Node *leaf = tree->level[0] + number;
-            const intv near = lanes_near(leaf, &walk, rule), before = read_lanes(leaf->merit);
+            const intv near = lanes_near(leaf, &walk, rule), before = read_lanes(leaf->priority);
             if (!any_lane(near)) continue;
             const intv after = near ? lowered(before, closeness_in(tree, number, &walk, near, rule), rule) : before;
-            write_lanes(after, leaf->merit);
+            write_lanes(after, leaf->priority);
             if (number != at / LANES && any_lane(after != before)) refresh(tree, number);
         }
         refresh(tree, at / LANES);
@@ -214,7 +214,7 @@ INLINE bool clashes_in(const Tree *tree, int number, const Walk *walk, Rule rule
     return any_lane(near) && any_lane(near & TOO_CLOSE(closeness_in(tree, number, walk, near, rule), rule));
 }
 
-// In fast NMS a suppressed box still suppresses, so the tree never changes.
+// Runs fast NMS, in which a suppressed box still suppresses, so the tree never changes.
 INLINE void suppress_fast(ClassSegment run, const Tree *tree, Rule rule) {
     for (int at = 0; at < run.size; at++) {
         Walk walk;
@@ -225,7 +225,7 @@ INLINE void suppress_fast(ClassSegment run, const Tree *tree, Rule rule) {
     }
 }
 
-// With a pile's least capacity, seven floats for each of its slots are room enough for the `nodes`.
+// Runs NMS on one run. At the least capacity, seven floats for each slot are enough for the `nodes`.
 INLINE void suppress_run(ClassSegment run, global Key *spare, global Node *nodes, global Shape *shapes, Rule rule) {
     if (METHOD == NONE) {
         for (int at = 0; at < run.size; at++) add_survivor(run, at);

@@ -1,9 +1,9 @@
-// Settles most of a large pile's hard or fast NMS on a whole GPU, so that little is left for the one group of `nms`.
+// Decides most boxes of a large hard or fast NMS on a whole GPU, so that little is left for the one group of `nms`.
 //
 // A box is kept once every better box that clashes with it is dead, and dead once one of them is kept. A few rounds of
 // that decide nearly all. In fast NMS any better box that clashes kills it, so one round decides all.
 // lists: zeros for the grid's heads and links, and then for the states after each round, each [images, capacity].
-// After those, zeros for the tables of twins, [images, 2 * capacity].
+// After those, zeros for the tables of duplicates, [images, 2 * capacity].
 // levels: [images], zeros for the levels of each grid. Only IoS and oriented boxes use them.
 
 #include "nms_overlap.cl"
@@ -17,20 +17,20 @@
 #define BY_LEVELS (OVER_SMALLER || ORIENTED)  // where a box may clash with one of any size
 
 typedef struct {
-    global const Candidate *pile;
+    global const Candidate *candidates;
     global int *states;  // after the first round
     Grid grid;
-    Twins twins;
+    Duplicates duplicates;
     int count, slot;
 } Item;
 
-// The middle size in a sample of the boxes that have an area. No odd box sways it.
-INLINE float2 usual_size(global const Candidate *pile, int count) {
+// Returns the middle size in a sample of the boxes that have an area. No odd box sways it.
+INLINE float2 usual_size(global const Candidate *candidates, int count) {
     float2 sizes[SAMPLE], middle = 1e20f;
     int usable = 0;
 #pragma unroll
     for (int i = 0; i < SAMPLE; i++) {
-        const float4 box = count ? pile[MIN(i * (count / SAMPLE + 1), count - 1)].box : (float4)(0.0f);
+        const float4 box = count ? candidates[MIN(i * (count / SAMPLE + 1), count - 1)].box : (float4)(0.0f);
         const float2 size = ORIENTED ? box.hi : box.hi - box.lo;
         const bool is_usable = size.x > 0.0f && size.y > 0.0f;
         sizes[i] = is_usable ? size : (float2)(INFINITY);
@@ -46,41 +46,41 @@ INLINE float2 usual_size(global const Candidate *pile, int count) {
     return usable ? MAX(middle, 1e-20f) : (float2)(1.0f);
 }
 
-INLINE Item item_at(size_t at, global const Candidate *pile, global const Tally *tallies, global int *lists, int images,
-                    int capacity, int rounds) {
-    const int image = MIN((int)(at / capacity), images - 1), count = pile_size(tallies + image, capacity);
+INLINE Item item_at(size_t at, global const Candidate *candidates, global const Tally *tallies, global int *lists,
+                    int images, int capacity, int rounds) {
+    const int image = MIN((int)(at / capacity), images - 1), count = count_candidates(tallies + image, capacity);
     const size_t start = (size_t)image * capacity, plane = (size_t)images * capacity;
     const Grid grid = {lists + start, lists + plane + start, capacity};  // see `grid_for`
-    const Twins twins = {pile + start, lists + (2 + rounds) * plane + 2 * start, 2 * capacity};
-    const Item item = {pile + start, lists + 2 * plane + start, grid, twins, count, at - start};
+    const Duplicates duplicates = {candidates + start, lists + (2 + rounds) * plane + 2 * start, 2 * capacity};
+    const Item item = {candidates + start, lists + 2 * plane + start, grid, duplicates, count, at - start};
     return item;
 }
 
-// Whether the box clashes with no other, as one without an area does. It is then in no list, and is kept at once.
+// Returns true if the box clashes with no other, as one without an area does. It is in no list, and is kept at once.
 INLINE bool is_harmless(float4 box, Rule rule) {
     const bool is_empty = ORIENTED ? box.s2 == 0.0f && box.s3 == 0.0f : !has_area(box, rule.pixel_offset);
     return is_empty && !too_close(0.0f, rule);
 }
 
-// The grid for a band of sizes. Those of all bands share the buckets. A search by levels uses only band 0.
+// Returns the grid for a band of sizes. Those of all bands share the buckets. A search by levels uses only band 0.
 INLINE Grid grid_for(Item my, int2 band, float2 usual) {
     my.grid.cells_per_unit = band_scale(band, usual);
     return my.grid;
 }
 INLINE int layer_for(int class_id, int2 band) { return (int)((uint)class_id * 1024u + band_number(band)); }
 
-// A work-item lists one box in the grid, and among its twins.
-kernel void thin_link(global const Rule *rule, global const Candidate *pile, global const Tally *tallies,
+// A work-item lists one box in the grid, and among its duplicates.
+kernel void prefilter_link(global const Rule *rule, global const Candidate *candidates, global const Tally *tallies,
                       global int *lists, global int *levels, int images, int capacity, int rounds) {
-    const Item my = item_at(get_global_id(0), pile, tallies, lists, images, capacity, rounds);
+    const Item my = item_at(get_global_id(0), candidates, tallies, lists, images, capacity, rounds);
     if (my.slot >= my.count) return;
-    const Candidate own = my.pile[my.slot];
+    const Candidate own = my.candidates[my.slot];
     if (is_harmless(own.box, *rule)) return;
-    list_twin(my.twins, my.slot, *rule);
-    const float2 usual = usual_size(my.pile, my.count);
+    list_duplicate(my.duplicates, my.slot, *rule);
+    const float2 usual = usual_size(my.candidates, my.count);
     const int class_id = rule->class_aware ? own.class_id : 0;
 #if BY_LEVELS
-    const float4 reach = reach_of(shape_of(my.pile + my.slot, fixed_rule(rule)), fixed_rule(rule));
+    const float4 reach = reach_of(shape_of(my.candidates + my.slot, fixed_rule(rule)), fixed_rule(rule));
     list_box(grid_for(my, (int2)(0), usual), levels + get_global_id(0) / capacity, reach, class_id, my.slot);
 #else
     const int2 band = band_of(own.box.hi - own.box.lo + rule->pixel_offset, usual);
@@ -89,7 +89,7 @@ kernel void thin_link(global const Rule *rule, global const Candidate *pile, glo
 #endif
 }
 
-// The state that another box, in its own state, forces on this one at the least.
+// Returns the state that another box, in its own state, forces on this one at the least.
 INLINE int forced(Candidate own, Shape shape, global const Candidate *rival, int state, Rule rule) {
     const Candidate other = *rival;
     const bool is_rival =
@@ -100,20 +100,20 @@ INLINE int forced(Candidate own, Shape shape, global const Candidate *rival, int
 
 // TEAM work-items share the search round one box. The last round of hard NMS keeps none, so that what stays open has
 // been tested against every kept box.
-kernel void thin_round(global const Rule *rule, global const Candidate *pile, global const Tally *tallies,
+kernel void prefilter_round(global const Rule *rule, global const Candidate *candidates, global const Tally *tallies,
                        global int *lists, global const int *levels, int images, int capacity, int number, int rounds) {
-    const Item my = item_at(get_global_id(0) / TEAM, pile, tallies, lists, images, capacity, rounds);
+    const Item my = item_at(get_global_id(0) / TEAM, candidates, tallies, lists, images, capacity, rounds);
     if (my.slot >= my.count) return;
     global int *after = my.states + (size_t)number * images * capacity, *before = after - (size_t)images * capacity;
 #define STATE(slot) (number ? before[slot] : OPEN)
     const int mate = get_global_id(0) % TEAM, enough = number || METHOD == FAST ? DEAD : OPEN;
     int state = STATE(my.slot);
     if (state == OPEN) {
-        const Candidate own = my.pile[my.slot];
+        const Candidate own = my.candidates[my.slot];
         const Rule fixed = fixed_rule(rule);
-        const Shape shape = shape_of(my.pile + my.slot, fixed);
+        const Shape shape = shape_of(my.candidates + my.slot, fixed);
         if (is_harmless(own.box, fixed)) return;
-        if (!number && best_twin(my.twins, my.slot, fixed) != my.slot && clash(shape, shape, fixed)) {
+        if (!number && best_duplicate(my.duplicates, my.slot, fixed) != my.slot && clash(shape, shape, fixed)) {
             if (!mate) after[my.slot] = DEAD;
             return;
         }
@@ -121,15 +121,15 @@ kernel void thin_round(global const Rule *rule, global const Candidate *pile, gl
 #if BY_LEVELS
         if (mate) return;  // the search through the levels is not shared
         const int class_id = fixed.class_aware ? own.class_id : 0, used = levels[get_global_id(0) / TEAM / capacity];
-        const Grid grid = grid_for(my, (int2)(0), usual_size(my.pile, my.count));
+        const Grid grid = grid_for(my, (int2)(0), usual_size(my.candidates, my.count));
         Search search = search_for(grid, used, reach_of(shape, fixed), class_id, my.count, my.count);
         for (int other; state != enough && (other = next_box(&search)) >= 0;) {
-            const int least = forced(own, shape, my.pile + other, STATE(other), fixed);
+            const int least = forced(own, shape, my.candidates + other, STATE(other), fixed);
             state = MAX(state, least);
         }
 #else
         // The sides of boxes that clash differ by at most a factor of the threshold.
-        const float2 size = own.box.hi - own.box.lo + fixed.pixel_offset, usual = usual_size(my.pile, my.count);
+        const float2 size = own.box.hi - own.box.lo + fixed.pixel_offset, usual = usual_size(my.candidates, my.count);
         const float share = 0.99f * fixed.iou_threshold;
         const int2 first = band_of(size * share, usual), last = band_of(size / share, usual);
         bool is_near = true;
@@ -143,7 +143,7 @@ kernel void thin_round(global const Rule *rule, global const Candidate *pile, gl
                 while (link && state != enough) {
                     const int other = link - 1;
                     link = is_near ? my.grid.next[other] : 0;
-                    const int least = forced(own, shape, my.pile + other, STATE(other), fixed);
+                    const int least = forced(own, shape, my.candidates + other, STATE(other), fixed);
                     state = MAX(state, least);
                 }
             }

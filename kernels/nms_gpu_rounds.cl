@@ -92,7 +92,7 @@ INLINE void suppress_hard(ClassSegment all, BoxPlanes kept, Rule rule, local Rou
     }
 }
 
-// A suppressed box still suppresses, so no decision waits for another.
+// Runs fast NMS, in which a suppressed box still suppresses, so no decision waits for another.
 INLINE void suppress_fast(ClassSegment run, BoxPlanes all, Rule rule) {
     FOR_EACH(i, 0, run.size) write_shape(all, i, shape_of(member(run, i), rule));
     sync_group();

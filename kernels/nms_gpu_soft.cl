@@ -67,7 +67,7 @@ INLINE int best_of_clusters(global const Cluster *clusters, int count, local Sof
     return scratch->chosen;
 }
 
-// The scores lie in a sixth plane after the `shapes`, with NaN for the boxes that are chosen or discarded.
+// Runs soft NMS. The scores lie in a sixth plane after the `shapes`, with NaN for chosen and discarded boxes.
 INLINE void suppress_soft(ClassSegment run, global Key *spare, BoxPlanes shapes, global Cluster *clusters, Rule rule,
                           local SoftScratch *scratch) {
     const int count = ceil_div(run.size, CLUSTER);

@@ -26,7 +26,7 @@ INLINE global int *bucket_of(Grid grid, float4 box, int class_id) {
     return bucket(grid, cell.x, cell.y, class_id);
 }
 
-// The first and last cell, in x and y, that can hold a box which clashes with this one. With room for rounding.
+// Returns the first and last cell, in x and y, that can hold a box which clashes with this one. With room for rounding.
 INLINE int4 cells_near(Grid grid, float4 box, Rule rule) {
     const float t = rule.iou_threshold, widths = (1.0f - t) / MIN(2.0f * t, 1.0f) * 1.01f + 0.01f;
     const float2 centre = box.lo * 0.5f + box.hi * 0.5f, size = MAX(box.hi - box.lo + rule.pixel_offset, 1e-30f);

@@ -31,7 +31,8 @@ INLINE void list_box(Grid grid, global int *levels, float4 box, int class_id, in
     grid.next[number] = atomic_xchg(level_bucket(grid, box, class_id, level), number + 1);
 }
 
-// The first and last cell of one level, in x and y, that can hold a box which touches this one. With room for rounding.
+// Returns the first and last cell of one level, in x and y, that can hold a box which touches this one.
+// It leaves room for rounding.
 INLINE int4 cells_touching(Grid grid, float4 box, int level) {
     if (level == TOO_LARGE) return (int4)(0);
     const Grid own = at_level(grid, level);
@@ -48,7 +49,7 @@ typedef struct {
     int unlisted;  // if the grid is not used, how many boxes are still to come. Otherwise -1
 } Search;
 
-// A search among `count` boxes. If it would take more than `most_cells`, it gives all the boxes in place of that.
+// Returns a search among `count` boxes. If it would take more than `most_cells`, it gives all the boxes instead.
 INLINE Search search_for(Grid grid, uint levels, float4 box, int class_id, int count, int most_cells) {
     float cells = 0.0f;
     for (int level = 0; level <= TOO_LARGE && levels >> level; level++)
@@ -57,7 +58,7 @@ INLINE Search search_for(Grid grid, uint levels, float4 box, int class_id, int c
     return search;
 }
 
-// The next box's number, or -1 at the end. Some do not touch or are of another class, and some come twice.
+// Returns the next box's number, or -1 at the end. Some do not touch or are of another class, and some come twice.
 INLINE int next_box(Search *search) {
     if (search->unlisted >= 0) return --search->unlisted;
     while (!search->link) {

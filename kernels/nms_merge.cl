@@ -26,7 +26,7 @@ kernel void merge_groups(global const float *boxes, global const float *scores, 
     if (row >= count || is_kept[row]) return;
     const Query query = {vload4(row, boxes), classes[row], iou_threshold, pixel_offset};
     const Candidate candidate = {query.box, 0.0f, scores[row]};
-    const int place = is_sound(candidate) ? suppressor_of(query, nodes, root) : -1;
+    const int place = is_finite(candidate) ? suppressor_of(query, nodes, root) : -1;
     groups[row] = place;
     if (place >= 0) next_member[row] = atomic_xchg(members + place, row + 1);
 }

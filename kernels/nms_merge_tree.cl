@@ -90,7 +90,7 @@ typedef struct {
     float iou_threshold, pixel_offset;
 } Query;
 
-// A bit for each lane that may hold a box which is too close to the query's, and which comes before `best`.
+// Returns a bit for each lane that may hold a box which is too close to the query's, and which comes before `best`.
 INLINE uint lanes_near(global const Node *node, Query query, int best) {
     // A union is no smaller than this box, so an IoU of t needs t of its area.
     const float4 box = query.box;
@@ -109,7 +109,7 @@ INLINE uint lanes_near(global const Node *node, Query query, int best) {
     return bits;
 }
 
-// The place in `keep` of the best box of the query's class that is too close to its box, or -1.
+// Returns the place in `keep` of the best box of the query's class that is too close to its box, or -1.
 INLINE int suppressor_of(Query query, global const Node *nodes, int root) {
     int waiting[MOST_DEPTH * FAN], count = 1, best = INT_MAX;
     waiting[0] = root;

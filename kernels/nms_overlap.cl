@@ -17,7 +17,7 @@ typedef struct {  // as selection.Suppression
     float iou_threshold, score_threshold, pixel_offset, beta, sigma;
 } Rule;
 
-// The rule, with the parts that the program is built for as constants.
+// Returns the rule, with the parts that the program is built for as constants.
 INLINE Rule fixed_rule(global const Rule *given) {
     Rule rule = *given;
     rule.method = METHOD;
@@ -61,7 +61,7 @@ INLINE float upright_overlap(float4 a, float4 b, float offset) {
     return shared > 0.0f ? shared / DIVISOR(a_area, b_area, shared) : 0.0f;
 }
 
-// One less the Hellinger distance, or 0 if a box has no area.
+// Returns one less the Hellinger distance, or 0 if a box has no area.
 static float prob_iou(Shape a, Shape b) {
     const float2 d = a.box.lo - b.box.lo, spread = a.box.hi + b.box.hi;
     const float covariance = a.covariance + b.covariance, joint = spread.x * spread.y - covariance * covariance;

@@ -1,10 +1,10 @@
-// Sorting the distinct 128-bit keys of a pile's candidates in global memory, by one work-group.
+// Sorting the distinct 128-bit keys of an image's candidates in global memory, by one work-group.
 
 typedef ulong2 Key;
 
-// From the top: the run, the rank of the score, the candidate's index, its slot in the pile.
-INLINE Key make_key(uint run, global const Candidate *pile, uint slot) {
-    return (Key)((ulong)run << 32 | rank_of(pile[slot].score), (ulong)pile[slot].index << 32 | slot);
+// From the top: the run, the rank of the score, the candidate's index, its slot in the candidate list.
+INLINE Key make_key(uint run, global const Candidate *candidates, uint slot) {
+    return (Key)((ulong)run << 32 | rank_of(candidates[slot].score), (ulong)candidates[slot].index << 32 | slot);
 }
 INLINE uint run_of(Key key) { return key.x >> 32; }
 INLINE uint slot_of(Key key) { return (uint)key.y; }
@@ -63,7 +63,7 @@ static void merge_sort(global Key *keys, global Key *spare, int count) {
 }
 
 #if GROUP == 1
-// One core sorts faster by the bytes that vary. Keys with equal upper halves stay in their order.
+// Sorts by the bytes of the upper half that vary, which is faster on one core. The sort is stable.
 static void sort_by_upper_half(global Key *keys, global Key *spare, int count) {
     ulong varying = 0;
     for (int i = 1; i < count; i++) varying |= keys[i].x ^ keys[0].x;

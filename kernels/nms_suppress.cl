@@ -1,12 +1,13 @@
 // What NMS shares on all devices: one image's candidates, sorted into runs that compete (a class, or all), and the
-// boxes that are kept. A CPU suppresses with `nms_cpu_tree.cl`, and a GPU with `nms_gpu_rounds.cl` or `nms_gpu_soft.cl`.
+// boxes that are kept. A CPU suppresses with `nms_cpu_tree.cl`, and a GPU with `nms_gpu_rounds.cl` or
+// `nms_gpu_soft.cl`.
 
 #include "nms_overlap.cl"
 #include "nms_grid.cl"
 #include "nms_sort.cl"
 #include "nms_z_order.cl"
 
-// Where the run that starts at `begin` ends.
+// Returns where the run that starts at `begin` ends.
 INLINE int run_end(global const Key *keys, int begin, int count) {
     int low = begin, high = count;
     while (low < high) {
@@ -18,18 +19,18 @@ INLINE int run_end(global const Key *keys, int begin, int count) {
 }
 
 typedef struct {  // some sorted candidates, and where the keys of those that survive go
-    global Candidate *pile;
+    global Candidate *candidates;
     global Tally *tally;
     global Key *keys;
     global Key *survivors;
     int size;
 } ClassSegment;
 
-INLINE global Candidate *member(ClassSegment run, int i) { return run.pile + slot_of(run.keys[i]); }
+INLINE global Candidate *member(ClassSegment run, int i) { return run.candidates + slot_of(run.keys[i]); }
 
 INLINE void add_survivor(ClassSegment run, int i) {
     const int place = GROUP == 1 ? run.tally->kept++ : atomic_inc(&run.tally->kept);
-    run.survivors[place] = make_key(0, run.pile, slot_of(run.keys[i]));
+    run.survivors[place] = make_key(0, run.candidates, slot_of(run.keys[i]));
 }
 
 INLINE float2 size_of(float4 box, Rule rule) { return ORIENTED ? box.hi : box.hi - box.lo + rule.pixel_offset; }

@@ -5,7 +5,7 @@
 
 #include "nms_size_bands.cl"
 
-// The low 27 bits of x and of y, in turn.
+// Returns the low 27 bits of x and of y, in turn.
 INLINE ulong interleaved(int2 cell) {
     const uint2 both = as_uint2(cell);
     uint4 v = (uint4)(both & 0xffffu, both >> 16 & 0x7ffu);
@@ -16,7 +16,7 @@ INLINE ulong interleaved(int2 cell) {
     return (ulong)(v.s2 | v.s3 << 1) << 32 | v.s0 | v.s1 << 1;
 }
 
-// A box's place in the order. Cells are a third as large as the middle of its band.
+// Returns a box's place in the order. Cells are a third as large as the middle of its band.
 INLINE ulong z_order(float2 centre, float2 size, float2 usual_size) {
     const int2 band = band_of(size, usual_size);
     const Grid grid = {0, 0, 0, 3.0f * band_scale(band, usual_size)};

@@ -7,7 +7,7 @@
 
 INLINE int plane_start(int plane, int cells, int pack) { return plane / pack * cells * pack + plane % pack; }
 
-// A plane's number in NCHW order, or -1 for a spare lane.
+// Returns a plane's number in NCHW order, or -1 for a spare lane.
 INLINE int nchw_plane(int plane, int pack, int batch, int channels) {
     if (pack == 1) return plane;
     const int block = plane / pack, channel = block / batch * pack + plane % pack;

@@ -21,20 +21,20 @@ typedef int2 Line;
 #define POOL_BIN bin_mean
 #endif
 
-// One group says whether any ROI breaks those rules. strays: [1].
-kernel void roi_check(global const float *rois, global int *strays, int num_rois, int batch, float scale) {
+// One group says whether any ROI breaks those rules. invalid: [1].
+kernel void roi_check(global const float *rois, global int *invalid, int num_rois, int batch, float scale) {
     local ulong shared[GROUP];
-    bool are_sound = true;
+    bool are_valid = true;
     FOR_EACH(roi, 0, num_rois) {
         const float image = rois[roi * 5];
-        are_sound &= image >= -1 && image < batch && image == floor(image);
-        are_sound &= all(fabs(vload4(0, rois + roi * 5 + 1) * scale) <= 16777216.0f);
+        are_valid &= image >= -1 && image < batch && image == floor(image);
+        are_valid &= all(fabs(vload4(0, rois + roi * 5 + 1) * scale) <= 16777216.0f);
     }
-    const bool have_stray = !group_min(are_sound, shared);
-    if (ITEM == 0) *strays = have_stray;
+    const bool has_invalid = !group_min(are_valid, shared);
+    if (ITEM == 0) *invalid = has_invalid;
 }
 
-// One row or column of an ROI's bins. Those of padding are empty.
+// Returns one row or column of an ROI's bins. Those of padding are empty.
 INLINE Line line_of(global const float *roi, int is_row, int bin, int bins, int size, float scale, int rule,
                     int aligned, int sampling_ratio) {
     const float from = roi[1 + is_row], to = roi[3 + is_row];
@@ -61,13 +61,13 @@ INLINE void store_depths(Pack v, global float *out, int step, int count) {
 }
 
 #if LANES == 1
-// On a GPU, a work-item takes PACK depths of one bin of one ROI. strays: what `roi_check` found, or null.
-kernel void roi_bins(global const input_t *restrict x, global const float *restrict rois, global const int *strays,
+// On a GPU, a work-item takes PACK depths of one bin of one ROI. invalid: what `roi_check` found, or null.
+kernel void roi_bins(global const input_t *restrict x, global const float *restrict rois, global const int *invalid,
                      global float *restrict y, int num_rois, int depth, int height, int width, int out_height,
                      int out_width, float scale, int rule, int aligned, int sampling_ratio, int bins_y, int bins_x) {
     const uint bins = out_height * out_width, blocks = ceil_div(depth, PACK), at = get_global_id(0);
     const uint bin = at % bins, first = at / bins % blocks * PACK, number = at / bins / blocks;
-    if (number >= num_rois || (strays && *strays)) return;
+    if (number >= num_rois || (invalid && *invalid)) return;
     global const float *roi = rois + number * 5;
     const int i = bin / out_width, j = bin % out_width, image = MAX(roi[0], 0.0f), cells = height * width;
     const int tasks = MODE == PSROI_AVERAGE ? bins : 1, task = MODE == PSROI_AVERAGE ? bin : 0;
@@ -105,7 +105,8 @@ kernel void roi_list(global const float *rois, global int *order, global int2 *p
         global const float *roi = rois + order[earlier + i] * 5;
         const int is_row = line < out_height, bin = is_row ? line : line - out_height;
         const int bins = is_row ? out_height : out_width, size = is_row ? height : width;
-        lines[line * num_rois + earlier + i] = line_of(roi, is_row, bin, bins, size, scale, rule, aligned, sampling_ratio);
+        lines[line * num_rois + earlier + i] =
+            line_of(roi, is_row, bin, bins, size, scale, rule, aligned, sampling_ratio);
     }
 }
 

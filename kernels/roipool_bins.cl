@@ -15,7 +15,7 @@ INLINE Pack bin_mean(Maps maps, int2 rows, int2 columns) {
     return sum * (1.0f / MAX((rows.y - rows.x) * (columns.y - columns.x), 1));
 }
 
-// NaN never wins.
+// Returns a bin's maximum. NaN never wins.
 INLINE Pack bin_max(Maps maps, int2 rows, int2 columns) {
     Pack top = rows.x < rows.y && columns.x < columns.y ? -INFINITY : 0.0f;
     if (LANES == 1) {  // along the rows, as the maps lie in memory
@@ -39,7 +39,7 @@ INLINE Pack bin_max(Maps maps, int2 rows, int2 columns) {
     return top;
 }
 
-// The maps between their cells, at a point inside them. This form, unlike four weights, is exact on a flat map.
+// Returns the maps between their cells, at a point inside them. This form, unlike four weights, is exact on a flat map.
 INLINE Pack interpolate(Maps maps, float at_y, float at_x) {
 #pragma OPENCL FP_CONTRACT ON
     const int top = (int)at_y, left = (int)at_x;
@@ -51,14 +51,14 @@ INLINE Pack interpolate(Maps maps, float at_y, float at_x) {
     return upper + (lower - upper) * down;
 }
 
-// Where sample `at` of `samples` falls along one axis of sub-box `part` of `parts`, in cells.
+// Returns where sample `at` of `samples` falls along one axis of sub-box `part` of `parts`, in cells.
 INLINE float sample_position(float2 ends, int part, int parts, int at, int samples, int size) {
     const float step = (ends.y - ends.x) / parts, a = ends.x + part * step, b = ends.x + (part + 1) * step;
     if (samples == 1) return 0.5f * (a + b) * (size - 1);
     return a * (size - 1) + at * ((b - a) * (size - 1) / (samples - 1));
 }
 
-// The mean over the sub-boxes, whose maps lie `depth` planes apart. The box is in fractions. Pairs are (x, y).
+// Returns the mean over the sub-boxes, whose maps lie `depth` planes apart. The box is in fractions. Pairs are (x, y).
 INLINE Pack sub_box_mean(Maps maps, float4 box, int2 bin, int2 bins, int2 parts, int depth) {
     Pack sum = 0.0f;
     for (int v = 0; v < parts.y; v++) {
@@ -83,7 +83,7 @@ typedef struct {
 
 INLINE float sample_at(Samples s, int i) { return s.start + (i + 0.5f) * s.step; }
 
-// The first of `count` samples that lies past a line, in the direction that they run.
+// Returns the first of `count` samples that lies past a line, in the direction that they run.
 INLINE int first_past(Samples s, int count, float line, bool or_on) {
     int low = 0;
     for (int high = count; low < high;) {
@@ -117,7 +117,7 @@ INLINE Pack sample_mean(Maps maps, Samples down, Samples across) {
     return sum * (1.0f / MAX(down.count * across.count, 1.0f));
 }
 
-// The cells [lo, hi) of one bin along one axis.
+// Returns the cells [lo, hi) of one bin along one axis.
 INLINE int2 bin_edges(int rule, float start, float end, float scale, int bin, int bins, int size) {
     if (rule == RFCN) {
         const float a = round(start) * scale, b = (round(end) + 1.0f) * scale;

@@ -11,7 +11,7 @@ from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import Activation, Storage
 from detectpp.devices.decode_plan import DecodePlan, Head, ScoreRule, View
 from detectpp.devices.opencl import sources
-from detectpp.devices.opencl.nms import Pile
+from detectpp.devices.opencl.nms import Workspace
 from detectpp.devices.opencl.runtime import Buffer, Runtime
 from detectpp.devices.selection import DetectionOutput, Listing, Proposal
 
@@ -25,8 +25,8 @@ class _Launch(NamedTuple):
     tensors: dict[str, int]  # each argument's place in the frame
     items: int
 
-    def arguments(self, tensors: Sequence[Buffer], pile: Pile) -> dict[str, Any]:
-        arguments = self.constants | vars(pile)
+    def arguments(self, tensors: Sequence[Buffer], workspace: Workspace) -> dict[str, Any]:
+        arguments = self.constants | vars(workspace)
         for name, at in self.tensors.items():
             arguments[name] = tensors[at]
         return arguments
@@ -44,27 +44,30 @@ class _Gate(NamedTuple):
     rival: int = 0  # if not 0, the number of a field whose value is added to `reject_bound`
 
 
-def find(runtime: Runtime, plan: DecodePlan, pile: Pile, *tensors: Buffer) -> None:
+def find(runtime: Runtime, plan: DecodePlan, workspace: Workspace, *tensors: Buffer) -> None:
+    """Enqueue the kernels that threshold and decode each head, and then any top-k."""
     for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
-        runtime.launch("decode", "find_candidates", launch.arguments(tensors, pile), items=launch.items)
+        runtime.launch("decode", "find_candidates", launch.arguments(tensors, workspace), items=launch.items)
     if plan.top_k:
         count, by_class, ends = plan.top_k
         table = runtime.table(np.array(ends or [0], np.uint32).tobytes())
-        arguments = vars(pile) | {"count": count, "by_class": by_class, "level_ends": table, "levels": len(ends)}
-        runtime.launch("decode_top_k", "keep_best", arguments, groups=pile.images)
+        arguments = vars(workspace) | {"count": count, "by_class": by_class, "level_ends": table, "levels": len(ends)}
+        runtime.launch("decode_top_k", "keep_best", arguments, groups=workspace.images)
 
 
-def gather(runtime: Runtime, plan: DecodePlan, pile: Pile, tensors: Sequence[Buffer], count: int) -> Array:
-    """The keypoints or mask coefficients of the pile's `count` survivors."""
+def gather(runtime: Runtime, plan: DecodePlan, workspace: Workspace, tensors: Sequence[Buffer], count: int) -> Array:
+    """Return the keypoints or mask coefficients of the `count` boxes that NMS kept."""
     gathered = runtime.empty(count * plan.extras.fields, np.float32)
     for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
-        arguments = launch.arguments(tensors, pile) | {"gathered": gathered}
+        arguments = launch.arguments(tensors, workspace) | {"gathered": gathered}
         runtime.launch("decode_extras", "gather_extras", arguments, groups=plan.batch)
     return runtime.read(gathered, count * plan.extras.fields).reshape(count, plan.extras.fields)
 
 
 @lru_cache(maxsize=64)
 def _launches(runtime: Runtime, plan: DecodePlan, dtypes: tuple[np.dtype[Any], ...]) -> list[_Launch]:
+    """Return the launch of each head, with its constants uploaded."""
+
     def stored(view: View) -> dict[str, Any]:
         return {**view._asdict(), **plan.quant[view.tensor]._asdict(), "storage": Storage(dtypes[view.tensor].name)}
 
@@ -92,12 +95,15 @@ def _launches(runtime: Runtime, plan: DecodePlan, dtypes: tuple[np.dtype[Any], .
 
 
 def _items(runtime: Runtime, blocks: int, count: int) -> int:
-    """As many as `my_stretch` needs."""
+    """Return the number of work-items that `my_stretch` needs for `blocks` times `count` things."""
     return blocks * -(-count // (runtime.tuning.runs * runtime.tuning.lanes))
 
 
 def _gate(plan: DecodePlan, head: Head) -> _Gate:
-    """A factor of a score is at most 1, so each alone must exceed the threshold's root by its own power."""
+    """Return the fields to scan for a head, and the bounds below which a row cannot pass.
+
+    Each factor of a score is at most 1. So each alone, raised to its power, must exceed the threshold.
+    """
     rule, views = plan.scoring, head.views
     objectness_bound, least_class = (
         0.999 * rule.threshold ** (1 / power) if power else -math.inf
@@ -123,7 +129,7 @@ def _gate(plan: DecodePlan, head: Head) -> _Gate:
 
 @lru_cache(maxsize=64)
 def scanned_bytes(plan: DecodePlan, dtypes: tuple[np.dtype[Any], ...]) -> int:
-    """What the gates take from memory, which comes a cache line at a time."""
+    """Return the bytes that scanning the gates reads from memory, which comes a cache line at a time."""
     total = 0
     for head in plan.heads:
         view, fields, *_ = _gate(plan, head)
@@ -133,24 +139,28 @@ def scanned_bytes(plan: DecodePlan, dtypes: tuple[np.dtype[Any], ...]) -> int:
 
 
 def _largest_wins(rule: ScoreRule, gate_fields: int) -> bool:
+    """Return True if a row's only candidate is its largest gate field."""
     return gate_fields == rule.classes - (rule.background >= 0) and not rule.multi_label and not rule.peaks
 
 
 def _before_activation(probability: float, activation: Activation) -> float:
+    """Return the value that the activation turns into this probability. For a softmax it is a lower bound."""
     if activation == Activation.NONE or probability < 0:
         return probability
     odds = probability if activation == Activation.SOFTMAX else probability / (1 - probability)
     return math.log(odds) if odds > 0 else -math.inf
 
 
-def detection_output(runtime: Runtime, plan: DetectionOutput, pile: Pile, *inputs: Buffer) -> None:
-    arguments = vars(plan) | vars(pile) | dict(zip(("loc", "conf", "priors", "variances"), inputs, strict=True))
+def detection_output(runtime: Runtime, plan: DetectionOutput, workspace: Workspace, *inputs: Buffer) -> None:
+    """Enqueue the kernel that finds the candidates of SSD's DetectionOutput."""
+    arguments = vars(plan) | vars(workspace) | dict(zip(("loc", "conf", "priors", "variances"), inputs, strict=True))
     items = _items(runtime, plan.batch, plan.num_priors * plan.num_classes)
     runtime.launch("detection_output", "detection_output", arguments, items=items)
 
 
-def proposal(runtime: Runtime, plan: Proposal, pile: Pile, scores: Buffer, deltas: Buffer) -> None:
-    arguments = vars(plan) | vars(pile) | {"scores": scores, "deltas": deltas}
+def proposal(runtime: Runtime, plan: Proposal, workspace: Workspace, scores: Buffer, deltas: Buffer) -> None:
+    """Enqueue the kernel that finds Faster R-CNN's region proposals."""
+    arguments = vars(plan) | vars(workspace) | {"scores": scores, "deltas": deltas}
     arguments |= {"anchors": runtime.table(plan.anchors), "num_anchors": len(plan.anchors)}
     runtime.launch(
         "proposal",
@@ -160,6 +170,7 @@ def proposal(runtime: Runtime, plan: Proposal, pile: Pile, scores: Buffer, delta
     )
 
 
-def listing(runtime: Runtime, plan: Listing, pile: Pile, *inputs: Buffer | None) -> None:
-    arguments = vars(plan) | vars(pile) | dict(zip(("boxes", "scores", "classes", "angles"), inputs, strict=True))
-    runtime.launch("nms_listing", "pile_listing", arguments, items=_items(runtime, 1, plan.count))
+def listing(runtime: Runtime, plan: Listing, workspace: Workspace, *inputs: Buffer | None) -> None:
+    """Enqueue the kernel that makes candidates of plain boxes and scores."""
+    arguments = vars(plan) | vars(workspace) | dict(zip(("boxes", "scores", "classes", "angles"), inputs, strict=True))
+    runtime.launch("nms_listing", "list_candidates", arguments, items=_items(runtime, 1, plan.count))

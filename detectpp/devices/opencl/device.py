@@ -33,20 +33,22 @@ _LEAST_CAPACITY = 1024
 
 
 def _find_and_suppress(
-    runtime: Runtime, job: tuple[selection.Source, selection.Suppression, nms.Pile], *buffers: Buffer | None
+    runtime: Runtime, job: tuple[selection.Source, selection.Suppression, nms.Workspace], *buffers: Buffer | None
 ) -> None:
-    """Enqueue a detection. The pile's two buffers of tallies come last, since they change places at each call."""
-    source, rule, pile = job
-    _LAUNCHERS[type(source)](runtime, source, pile, *buffers[:-2])
-    nms.suppress(runtime, rule, pile)
+    """Enqueue a detection. The workspace's two buffers of tallies come last, since they change places at each call."""
+    source, rule, workspace = job
+    _LAUNCHERS[type(source)](runtime, source, workspace, *buffers[:-2])
+    nms.suppress(runtime, rule, workspace)
 
 
 class OpenCL:
+    """A `Device` that runs plans as OpenCL kernels."""
+
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.name = runtime.name
         self._recordings: Recordings = {}
-        self._pile: nms.Pile | None = None
+        self._workspace: nms.Workspace | None = None
         self._last_found = self._last_kept = 0  # the next call will be much like the last
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -82,7 +84,7 @@ class OpenCL:
     def _detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
     ) -> selection.KeptBoxes | None:
-        """None if the batch has too many candidates for one allocation."""
+        """Return the kept boxes, or None if the batch has too many candidates for one allocation."""
         runtime = self.runtime
         buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]
         needed = source.count if isinstance(source, selection.Listing) else min(self._last_found, 2**21 // source.batch)
@@ -92,21 +94,25 @@ class OpenCL:
                 and 2 * selection.CANDIDATE.itemsize * source.batch * max(needed, _LEAST_CAPACITY) > runtime.most_bytes
             ):
                 return None
-            pile = self._take_pile(source.batch, needed)
+            workspace = self._take_workspace(source.batch, needed)
             key = source, rule, *[buffer and buffer.dtype for buffer in buffers]
-            changing = [*buffers, pile.tallies, pile.next_tallies]
-            runtime.repeat(pile.recordings, key, _find_and_suppress, (source, rule, pile), changing)
-            found, needed = nms.survivors(runtime, pile, self._last_kept * 5 // 4 + 64)
-            if needed <= pile.capacity:
+            changing = [*buffers, workspace.tallies, workspace.next_tallies]
+            runtime.repeat(workspace.recordings, key, _find_and_suppress, (source, rule, workspace), changing)
+            found, needed = nms.survivors(runtime, workspace, self._last_kept * 5 // 4 + 64)
+            if needed <= workspace.capacity:
                 break
-        self._pile, self._last_found, self._last_kept = pile, needed, len(found.candidates)
+        self._workspace, self._last_found, self._last_kept = workspace, needed, len(found.candidates)
         if isinstance(source, DecodePlan) and source.extras.are_gathered:
-            return found._replace(extras=candidates.gather(runtime, source, pile, buffers, len(found.candidates)))
+            return found._replace(extras=candidates.gather(runtime, source, workspace, buffers, len(found.candidates)))
         return found
 
-    def _take_pile(self, images: int, needed: int) -> nms.Pile:
-        """The last call's pile, if it is large enough and not far larger."""
-        pile, self._pile = self._pile, None
-        if pile and pile.images == images and needed <= pile.capacity <= max(3 * needed, _LEAST_CAPACITY):
-            return pile.emptied()
-        return nms.Pile(self.runtime, images, max(needed * 3 // 2, _LEAST_CAPACITY))
+    def _take_workspace(self, images: int, needed: int) -> nms.Workspace:
+        """Return the last call's workspace if it is large enough and not far larger, or else a new one."""
+        workspace, self._workspace = self._workspace, None
+        if (
+            workspace
+            and workspace.images == images
+            and needed <= workspace.capacity <= max(3 * needed, _LEAST_CAPACITY)
+        ):
+            return workspace.emptied()
+        return nms.Workspace(self.runtime, images, max(needed * 3 // 2, _LEAST_CAPACITY))

@@ -9,6 +9,7 @@ _TEAMS = 16
 
 
 def masks(runtime: Runtime, plan: Masks, *buffers: Buffer) -> None:
+    """Enqueue the kernels that mix each object's mask, and resample it to the photo."""
     names = ("prototypes", "coefficients", "cell_boxes", "crops", "rows", "columns", "pixels")
     cells = plan.count * plan.height * plan.width
     arguments = vars(plan) | dict(zip(names, buffers, strict=True))

@@ -13,11 +13,13 @@ _NODE = np.dtype(f"V{8 * 4 * _FAN}")  # eight 32-bit values for each lane
 
 
 def merge(runtime: Runtime, plan: Merge, *buffers: Buffer) -> None:
+    """Enqueue merging NMS: each kept box grows to enclose the boxes that it suppressed."""
     arrays = dict(zip((*_INPUTS, "groups", "merged"), buffers, strict=True))
     _second_pass(runtime, plan, arrays, "merge_boxes", plan.kept)
 
 
 def blend(runtime: Runtime, plan: Blend, *buffers: Buffer) -> None:
+    """Enqueue weighted NMS: each kept box becomes the mean of the boxes that it suppressed, and itself."""
     arrays = dict(zip((*_INPUTS, "rows", "blended"), buffers, strict=True))
     arrays["groups"] = runtime.empty(plan.count, np.int32)
     _second_pass(runtime, plan, arrays, "merge_means", plan.kept * plan.columns)
@@ -44,6 +46,7 @@ def _count_nodes(lanes: int) -> int:
 
 
 def join(runtime: Runtime, plan: Join, *buffers: Buffer) -> None:
+    """Join the boxes that several tiles have of one object, in rounds until no two groups unite."""
     names = ("boxes", "classes", "tiles", "windows", "by_tile", "groups", "joined", "whole_views")
     room = 2 * plan.count + 1
     arguments = vars(plan) | dict(zip(names, buffers, strict=True))

@@ -27,6 +27,7 @@ class _Launch(NamedTuple):
 
 
 def pool(runtime: Runtime, plan: Pool, x: Buffer, y: Buffer, indices: Buffer | None = None) -> None:
+    """Enqueue max, average or global pooling."""
     file, name, arguments, groups, items = _choose(runtime, plan, indices is not None)
     macros = _MACROS[plan.average, indices is not None] if file == "pool_fast" else ""
     arguments = {**arguments, "x": x, "y": y, "indices": indices}
@@ -35,6 +36,7 @@ def pool(runtime: Runtime, plan: Pool, x: Buffer, y: Buffer, indices: Buffer | N
 
 @lru_cache(maxsize=64)
 def _choose(runtime: Runtime, plan: Pool, has_indices: bool) -> _Launch:
+    """Return the launch of the fastest kernel that can do this pooling."""
     planes, span = plan.batch * -(-plan.channels // plan.pack) * plan.pack, runtime.tuning.span
     arguments = {**vars(plan), "planes": planes, "cells": plan.height * plan.width, "span": span}
     faster = _of_planes if plan.global_pool else _of_windows
@@ -47,6 +49,7 @@ def _choose(runtime: Runtime, plan: Pool, has_indices: bool) -> _Launch:
 
 
 def _of_planes(runtime: Runtime, _: Pool, arguments: dict[str, Any]) -> _Launch | None:
+    """Return the launch of a fast kernel for global pooling, or None if the planes are too large for it."""
     cells, planes, span = arguments["cells"], arguments["planes"], runtime.tuning.span
     if runtime.tuning.lanes > 1:
         each = max(4 * span // cells, 1)
@@ -58,6 +61,7 @@ def _of_planes(runtime: Runtime, _: Pool, arguments: dict[str, Any]) -> _Launch 
 
 
 def _of_windows(runtime: Runtime, plan: Pool, arguments: dict[str, Any]) -> _Launch | None:
+    """Return the launch of a fast kernel for windows, or None if a row does not fit in local memory."""
     rows, is_cpu = arguments["planes"] * plan.out_height, runtime.tuning.lanes > 1
     last_top, last_left = (plan.out_height - 1) * plan.stride_y, (plan.out_width - 1) * plan.stride_x
     all_touch = plan.pad_top < plan.kernel_height and last_top < plan.pad_top + plan.height

@@ -5,6 +5,7 @@ from detectpp.devices.plans import PriorBox, PriorGrid
 
 
 def priorbox(runtime: Runtime, plan: PriorBox, boxes: Buffer, variances: Buffer) -> None:
+    """Enqueue the kernel that makes SSD priors."""
     arguments = vars(plan) | {
         "shapes": runtime.table(plan.shapes),
         "num_shapes": len(plan.shapes),
@@ -16,5 +17,6 @@ def priorbox(runtime: Runtime, plan: PriorBox, boxes: Buffer, variances: Buffer)
 
 
 def priorgrid(runtime: Runtime, plan: PriorGrid, anchors: Buffer, boxes: Buffer) -> None:
+    """Enqueue the kernel that moves anchors to each cell of a grid."""
     arguments = vars(plan) | {"anchors": anchors, "boxes": boxes}
     runtime.launch("priorgrid", "priorgrid", arguments, groups=plan.height)

@@ -34,6 +34,8 @@ class _Command(NamedTuple):
 
 
 class Recording:
+    """The commands of one operation, with a slot wherever one of the call's buffers goes."""
+
     def __init__(self, memories: Sequence[Any]) -> None:
         """`memories` are the buffers that differ from call to call. None stands for one that is absent."""
         self._numbers = {id(memory): at for at, memory in enumerate(memories) if memory is not None}
@@ -42,6 +44,7 @@ class Recording:
         self.is_valid = len(self._numbers) == sum(memory is not None for memory in memories)  # none is there twice
 
     def add(self, function: Callable[..., Any], arguments: Sequence[Any]) -> None:
+        """Append a command: a function that enqueues work, and its arguments."""
         slots = [(place, self._numbers[id(each)]) for place, each in enumerate(arguments) if id(each) in self._numbers]
         fixed = [None if id(each) in self._numbers else each for each in arguments]
         self._commands.append(_Command(function, fixed, slots))

@@ -7,6 +7,7 @@ from detectpp.devices.plans import Region, YoloDecode
 
 
 def region(runtime: Runtime, plan: Region, x: Buffer, y: Buffer) -> None:
+    """Enqueue the YOLO region layer's activations."""
     cells, channels = plan.height * plan.width, plan.num_anchors * plan.entries
     span, lanes = runtime.tuning.span, runtime.tuning.lanes
     arguments = vars(plan) | {"x": x, "y": y, "cells": cells, "span": span}
@@ -24,6 +25,7 @@ def region(runtime: Runtime, plan: Region, x: Buffer, y: Buffer) -> None:
 
 
 def yolo_decode(runtime: Runtime, plan: YoloDecode, x: Buffer, y: Buffer) -> None:
+    """Enqueue the region layer, and then the kernel that makes a row for each box."""
     layer = plan.region
     rows = layer.batch * layer.height * layer.width * layer.num_anchors
     t = runtime.empty(rows * layer.entries, np.float32)

@@ -14,7 +14,7 @@ _MOST_IDLE_BYTES = 2**30
 
 
 def empty_like(array: Tensor, shape: Shape, dtype: DTypeLike) -> Tensor:
-    """Return room from the array's own allocator, or else from a pool."""
+    """Return an empty array beside this one, from its own allocator or else from a pool."""
     if array.allocator is not None or array.queue is None or 0 in shape:
         return type(array)(array.queue or array.context, shape, dtype, allocator=array.allocator)
     kind: type = type(array)
@@ -40,5 +40,8 @@ def _pattern(kind: type, queue: cl.CommandQueue, shape: Shape, dtype: Hashable) 
 
 @lru_cache(maxsize=8)
 def _pool(queue: cl.CommandQueue) -> MemoryPool:
-    """One for each queue: an operation waits for its result's queue, and so for whatever last used the memory."""
+    """Return the queue's memory pool.
+
+    An operation waits for its result's queue, and so for whatever last used the memory.
+    """
     return MemoryPool(ImmediateAllocator(queue))

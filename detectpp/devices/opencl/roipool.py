@@ -25,19 +25,20 @@ class _Tiling(NamedTuple):
 
 
 def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "strays": None, "votes": y}
+    """Enqueue an ROI operator. Raise `StrayRoiError` if the plan asks for a check and an ROI fails it."""
+    arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "invalid": None, "votes": y}
     arguments["y"] = runtime.empty(plan.num_bins, np.float32) if plan.vote else y
     is_cpu, tiling = runtime.tuning.lanes > 1, _tiling(runtime, plan)
     pack = _CPU_PACK if is_cpu else 1 if type(plan) is RoiMax else 4  # several large maps would crowd a GPU's cache
     macros = f"-DMODE={_MODES[type(plan)]} -DTILED={tiling.tiled if is_cpu else 0} -DPACK={pack}"
     if plan.must_check_rois:
-        arguments["strays"] = strays = runtime.empty(1, _INT)
+        arguments["invalid"] = invalid = runtime.empty(1, _INT)
         runtime.launch("roipool", "roi_check", arguments, groups=1, macros=macros)
     if not is_cpu:  # whose kernel does nothing after a failed check, so that the host need wait only once
         items = plan.num_bins // plan.depth * -(-plan.depth // pack)
         runtime.launch("roipool", "roi_bins", arguments, items=items, macros=macros)
     if plan.must_check_rois:
-        runtime.require_zero(strays, partial(StrayRoiError, "an ROI names no image, or lies too far from the map"))
+        runtime.require_zero(invalid, partial(StrayRoiError, "an ROI names no image, or lies too far from the map"))
     if is_cpu:
         arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
         arguments["lines"] = runtime.empty(6 * plan.num_rois * (plan.out_height + plan.out_width), _INT)
@@ -50,6 +51,7 @@ def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) ->
 
 @lru_cache(maxsize=64)
 def _tiling(runtime: Runtime, plan: RoiPool) -> _Tiling:
+    """Return how a CPU should divide this operator between its groups."""
     cells, bins = plan.height * plan.width, plan.out_height * plan.out_width
     tasks = bins if isinstance(plan, PsRoiAverage) else 1
     outputs = -(-plan.num_rois // plan.batch) * bins // tasks  # of one depth of an image, in one task

@@ -63,6 +63,8 @@ class Buffer:
 
 
 class Runtime:
+    """Allocates memory, builds kernels and launches them on one device. Use it in a `with` block."""
+
     def __init__(self, context: cl.Context, device: cl.Device, tuning: Tuning | None = None) -> None:
         self.context, self.device = context, device
         self.name = device.name.strip()
@@ -109,7 +111,7 @@ class Runtime:
             raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
 
     def empty(self, count: int, dtype: Any, zeroed: int = 0) -> Buffer:
-        """Device memory, which lasts at least until the operation ends. Its first `zeroed` values are 0."""
+        """Return device memory that lasts at least until the operation ends. Its first `zeroed` values are 0."""
         dtype = np.dtype(dtype)
         buffer = self._hold(self._pool.allocate((count or 1) * dtype.itemsize), dtype)
         if self._recording:
@@ -152,13 +154,14 @@ class Runtime:
         return None
 
     def prepare_inputs(self) -> None:
-        """Do whatever must come between noting an operation's arrays and its first kernel."""
+        """Finish preparing the operation's inputs before its first kernel. Only CUDA arrays need this."""
 
     def local(self, floats: int) -> cl.LocalMemory:
+        """Return a kernel argument for that many floats of local memory."""
         return cl.LocalMemory(4 * floats)
 
     def _table(self, values: tuple[Any, ...] | bytes) -> Buffer:
-        """A few floats, or a packed struct, that many launches read."""
+        """Upload a few floats, or a packed struct, that many launches read."""
         array = np.frombuffer(values, np.uint8) if isinstance(values, bytes) else np.array(values, np.float32)
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return Buffer(cl.Buffer(self.context, flags, hostbuf=array), array.dtype)
@@ -168,7 +171,7 @@ class Runtime:
         return Buffer(memory, dtype)
 
     def _in_place(self, array: Tensor, access: int) -> Buffer | None:
-        """The array's own memory, if kernels can use it where it lies."""
+        """Return the array's own memory as a buffer, or None if kernels cannot use it where it lies."""
         if type(array) is not np.ndarray and on_device(array):
             if array.events:
                 array.finish()
@@ -182,7 +185,7 @@ class Runtime:
         return None
 
     def input(self, array: Tensor) -> Buffer:
-        """A buffer that holds the array."""
+        """Return a buffer that holds the array, which is uploaded only if it must be."""
         return self._in_place(array, _READ_IN_PLACE) or self._timed("upload", self._upload, array)
 
     def _upload(self, array: Tensor) -> Buffer:
@@ -202,11 +205,11 @@ class Runtime:
         return Staging(self.queue)
 
     def output(self, array: Tensor) -> Buffer:
-        """A buffer for kernels to fill, and then to `deliver` to the array."""
+        """Return a buffer for kernels to fill. Call `deliver` afterwards."""
         return self._in_place(array, _WRITE_IN_PLACE) or self.empty(array.size, array.dtype)
 
     def deliver(self, buffer: Buffer, array: Tensor) -> None:
-        """By the end of the operation."""
+        """Make the array hold the contents of its `output` buffer by the end of the operation."""
         if type(array) is np.ndarray or not on_device(array):  # nothing moves, if the buffer is the array's own memory
             self._is_busy = True
             self._in_use.append(
@@ -216,6 +219,7 @@ class Runtime:
             self._copy(array.base_data, buffer.memory, dst_offset=array.offset, byte_count=array.nbytes)
 
     def read(self, buffer: Buffer, count: int) -> Array:
+        """Wait for the kernels so far, and return the buffer's first `count` values."""
         array = np.empty(count, buffer.dtype)
         if self._recording:  # what the launcher does next may depend on the values
             self._recording.is_valid = False
@@ -278,6 +282,7 @@ class Runtime:
             self.do(kernel, self.queue, *sizes, *values)
 
     def _timed(self, name: str, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
+        """Call a function. In a profile, also wait for its work, and count that as a stage."""
         if not is_profiling():
             return function(*arguments, **keywords)
         with stage(name):
@@ -286,6 +291,7 @@ class Runtime:
         return result
 
     def _build(self, file: str, name: str, own_macros: str, input_type: str) -> Kernel:
+        """Build a kernel for one type of input, and keep it."""
         macros = own_macros + _INPUT_MACROS[input_type]
         with stage("build kernels"):
             if (file, macros) not in self._programs:
@@ -299,6 +305,7 @@ class Runtime:
         return kernel
 
     def _compile(self, file: str, macros: str) -> cl.Program:
+        """Build a kernel file, or raise `DeviceError` with the compiler's log."""
         group, lanes, runs, _ = self.tuning
         options = f"-w -cl-std=CL1.2 -DGROUP={group} -DLANES={lanes} -DRUNS={runs} {macros}".split()
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:

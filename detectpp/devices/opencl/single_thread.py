@@ -26,7 +26,7 @@ _WORK_PER_BIN = 300
 
 
 class WithSingleThread(OpenCL):
-    """A threaded device, which passes small jobs to its twin."""
+    """PoCL's threaded device, which passes small jobs to the single-threaded one."""
 
     def __init__(self, runtime: Runtime, twin: cl.Device) -> None:
         super().__init__(runtime)
@@ -52,7 +52,7 @@ class WithSingleThread(OpenCL):
 
 
 def _work(plan: plans.Plan, size: float, outputs: int) -> float:
-    """Of a plan whose arrays have `size` bytes."""
+    """Estimate the work of a plan whose arrays have `size` bytes."""
     if type(plan) is plans.Pool and plan.pack == outputs == 1:
         return size * (1 if plan.global_pool else 2 + plan.kernel_width)
     if isinstance(plan, plans.RoiPool):
@@ -61,5 +61,5 @@ def _work(plan: plans.Plan, size: float, outputs: int) -> float:
 
 
 def _host_bytes(arrays: Sequence[Tensor]) -> float:
-    """Arrays on the threaded device must stay there."""
+    """Return the total size of the arrays, or infinity if one is on the threaded device and must stay there."""
     return sum([array.nbytes if type(array) is ndarray else inf for array in arrays if array is not None])

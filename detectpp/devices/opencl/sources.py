@@ -20,7 +20,7 @@ SCALARS = {"int": np.int32, "float": np.float32}
 
 @cache
 def source(file: str) -> str:
-    """A kernel file after `common.cl`, with its includes written out: drivers cannot read from a wheel."""
+    """Return a kernel file after `common.cl`, with its includes written out: drivers cannot read from a wheel."""
     return _read("common.cl") + _read(f"{file}.cl")
 
 
@@ -33,14 +33,14 @@ def _read(name: str) -> str:
 
 
 def _enum(kind: type[Enum]) -> str:
-    """`BoxForm.SIDES` becomes `BOX_FORM_SIDES`, numbered by its place."""
+    """Return a Python enum as a C one: `BoxForm.SIDES` becomes `BOX_FORM_SIDES`, numbered by its place."""
     prefix = re.sub("(?<=.)(?=[A-Z])", "_", kind.__name__).upper()
     return f"enum {{ {', '.join(f'{prefix}_{member.name}' for member in kind)} }};\n"
 
 
 @cache
 def parameters(file: str, kernel: str) -> dict[str, str]:
-    """A kernel's arguments in order, each with its type. A buffer's type ends in `*`."""
+    """Return a kernel's parameters in order, each with its type. A buffer's type ends in `*`."""
     declarations = source(file).partition(f"kernel void {kernel}(")[2].partition(")")[0]
     parts = re.findall(r"(\w+) (\*?)(?:restrict )?(\w+)(?:,|$)", declarations)
     return {name: kind + star for kind, star, name in parts}
@@ -48,12 +48,13 @@ def parameters(file: str, kernel: str) -> dict[str, str]:
 
 @cache
 def typed_parameter(file: str, kernel: str) -> str | None:
-    """The argument whose type the kernel is built for."""
+    """Return the name of the parameter whose type the kernel is built for, if there is one."""
     return next((name for name, kind in parameters(file, kernel).items() if kind == "input_t*"), None)
 
 
 @cache
 def _members(file: str, name: str) -> list[tuple[str, str]]:
+    """Return the name and type of each of a struct's members."""
     text, end = source(file), source(file).index(f"}} {name};")
     body = re.sub("//.*", "", text[text.rindex("typedef struct {", 0, end) : end].partition("{")[2])
     lines = [line.replace(",", " ").split() for line in body.split(";")]
@@ -61,7 +62,7 @@ def _members(file: str, name: str) -> list[tuple[str, str]]:
 
 
 def pack(file: str, name: str, values: Any) -> bytes:
-    """A struct of ints, floats and such structs. Its members are taken by name, from a mapping or as attributes."""
+    """Return the bytes of a kernel's struct. Its members are taken from `values` by name, as keys or attributes."""
     packed = []
     for member, kind in _members(file, name):
         value = values[member] if isinstance(values, Mapping) else getattr(values, member)

@@ -16,7 +16,7 @@ def _halves(count: int) -> list[slice]:
 
 
 def run(device: Device, plan: plans.Plan, inputs: Sequence[Array], outputs: Sequence[Array]) -> bool:
-    """False if the work cannot be divided."""
+    """Run a plan in two halves, and return True. Return False if it cannot be divided."""
     if isinstance(plan, plans.RoiPool):
         return _run_rois(device, plan, inputs[0], inputs[1], outputs[0])
     if not isinstance(plan, plans.Region | plans.YoloDecode | plans.Pool) or len(inputs[0]) < 2:
@@ -40,6 +40,7 @@ def _for_half(plan: plans.Region | plans.YoloDecode | plans.Pool, half: slice) -
 
 
 def _count_within_tensor(plan: plans.Pool, indices: Array) -> None:
+    """Change indices within each plane to indices within the whole tensor, in place."""
     starts: Array = (
         np.arange(plan.batch * plan.channels, dtype=np.int32).reshape(plan.batch, -1) * plan.height * plan.width
     )
@@ -49,6 +50,7 @@ def _count_within_tensor(plan: plans.Pool, indices: Array) -> None:
 
 
 def _run_rois(device: Device, plan: plans.RoiPool, x: Array, rois: Array, y: Array) -> bool:
+    """Run an ROI operator on half of the ROIs at a time, or else on half of the images."""
     if y.itemsize * plan.num_bins > x.nbytes and len(y) > 1:
         for half in _halves(len(y)):
             device.run(replace(plan, num_rois=len(y[half])), [x, rois[half]], [y[half]])
@@ -66,6 +68,7 @@ def _run_rois(device: Device, plan: plans.RoiPool, x: Array, rois: Array, y: Arr
 def detect(
     device: Device, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
 ) -> selection.KeptBoxes:
+    """Detect in each half of a batch, and join the results."""
     batched = len(inputs) if isinstance(source, DecodePlan) else 2  # the rest are priors
     results = []
     for half in _halves(source.batch):

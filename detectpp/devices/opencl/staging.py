@@ -18,6 +18,8 @@ _THREADS = min(os.cpu_count() or 1, 8)
 
 
 class Staging:
+    """A buffer of pinned host memory, and the threads that fill it."""
+
     def __init__(self, queue: cl.CommandQueue) -> None:
         self._queue, self._threads = queue, ThreadPoolExecutor(_THREADS)
         self._buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, _BYTES)
@@ -25,6 +27,7 @@ class Staging:
         self._pinned: Array = mapped[0]
 
     def upload(self, target: Any, array: Array) -> None:
+        """Copy a host array to a device buffer, and wait for that."""
         data = array.reshape(-1).view(np.uint8)
         for offset in range(0, len(data), _BYTES):
             self._send(target, offset, data[offset : offset + _BYTES])
