@@ -2,9 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 DEMO := region examples/data/yolo-fastest --model examples/models/yolo-fastest.toml --image examples/data/astronaut.png
 FIND_DEVICE := from detectpp.devices.drivers.discovery import first_working; first_working("auto")
+PYTEST := $(BIN)/python -m pytest -q -n auto --maxprocesses 4
 EMULATED_PYTEST := -m pytest -q -p no:cacheprovider
 
-.PHONY: demo test test-arm test-windows lint driver
+.PHONY: demo test test-slow test-arm test-windows lint driver
 
 demo: .venv/has-detectpp
 	@$(MAKE) -s driver || echo "No driver could be installed, so the demo runs on NumPy."
@@ -13,7 +14,11 @@ demo: .venv/has-detectpp
 
 test: .venv/has-test
 	@$(MAKE) -s driver
-	$(BIN)/python -m pytest -q -n auto --maxprocesses 4
+	$(PYTEST) -m "not slow"
+
+test-slow: .venv/has-test
+	@$(MAKE) -s driver
+	$(PYTEST) -m slow
 
 # Parts of the suite on emulated platforms. Under QEMU each kernel takes about 20 s to build, so the check of all of
 # them that an untested driver gets is left out.

@@ -40,12 +40,15 @@ def open_device(name):
     return OpenCL(Runtime(device.runtime.context, device.runtime.device, ODD_TUNING))
 
 
-@pytest.fixture(params=["opencl", "retuned", "numpy"])
+RETUNED = pytest.param("retuned", marks=pytest.mark.slow)  # PoCL is slow to build kernels with barriers
+
+
+@pytest.fixture(params=["opencl", RETUNED, "numpy"])
 def device(request):
     return open_device(request.param)
 
 
-@pytest.fixture(params=["opencl", "retuned"])
+@pytest.fixture(params=["opencl", RETUNED])
 def kernels(request):
     """An OpenCL device, to compare with the reference."""
     return open_device(request.param)
@@ -70,3 +73,8 @@ def cli(tmp_path, monkeypatch):
     """Runs the command in a scratch folder, which is also the test's own working folder."""
     monkeypatch.chdir(tmp_path)
     return helpers.run
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not os.environ.get("DETECTPP_CORPUS") and terminalreporter.stats.get("skipped"):
+        terminalreporter.write_line("DETECTPP_CORPUS is not set, so the tests on real detectors' tensors are skipped.")

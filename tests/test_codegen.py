@@ -238,6 +238,7 @@ MECHANISMS = [
 """A preset, an export, options and a type for each part of the generated code."""
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "export", "options", "dtype"), MECHANISMS)
 def test_c_compiles_without_warnings(name, export, options, dtype):
     decoder, _ = of_sample("c", name, export, options, dtype=dtype)
@@ -267,6 +268,7 @@ def damaged(tensors, rng):
         yield frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "export", "options", "dtype"), MECHANISMS)
 def test_no_values_break_a_decoder(name, export, options, dtype):
     for language in LANGUAGES:

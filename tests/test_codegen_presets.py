@@ -15,6 +15,8 @@ from detectpp.ops.nms import ALL_METHODS
 from helpers import run_here, words
 from test_round_trip import CASES, frame, space
 
+pytestmark = pytest.mark.slow
+
 PHOTO = "500x333"
 
 

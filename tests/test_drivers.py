@@ -36,6 +36,8 @@ from faulty_drivers import (
 )
 from helpers import DEMO
 
+pytestmark = pytest.mark.slow
+
 INSTALL = installed.other_way() or "detectpp devices --install"
 BOX = pytest.approx([11.324, 41.956, 227.969, 314.409], abs=0.01)
 

@@ -290,6 +290,7 @@ RANDOM_FRAMES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float16, np.int8, np.uint8, np.int16, np.uint16])
 @pytest.mark.parametrize("model", RANDOM_FRAMES)
 def test_kernels_agree_with_the_reference(model, dtype, kernels):

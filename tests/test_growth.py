@@ -22,6 +22,8 @@ from detectpp.selfcheck import cases
 from helpers import assert_same, flat_v8, npy
 from test_kernels import agree, noise, regions
 
+pytestmark = pytest.mark.slow
+
 RNG = np.random.default_rng(0)
 
 

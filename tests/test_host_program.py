@@ -11,6 +11,8 @@ from detectpp.devices.drivers import discovery
 from detectpp.devices.opencl import host
 from detectpp.devices.opencl.device import OpenCL
 
+pytestmark = pytest.mark.slow
+
 PROGRAM = """
 import os, signal, subprocess, sys
 

@@ -25,6 +25,8 @@ if sys.platform != "linux":
 
 import rattler
 
+pytestmark = pytest.mark.slow
+
 
 def add_package(folder, name, files):
     index = {"name": name, "version": "7.1", "build": "0", "build_number": 0, "depends": [], "subdir": folder.name}

@@ -104,6 +104,7 @@ def groups_by_definition(boxes, scores, overlap_measure, pixel_offset):
     return keep, groups
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", awkward.KINDS)
 @pytest.mark.parametrize(("measure", "offset"), [("iou", 0), ("iou", 1), ("ios", 0)])
 def test_awkward_boxes_merge_as_defined(device, kind, measure, offset):

@@ -45,6 +45,7 @@ def scattered(count):
     return Detections(xyxy, random.random(count, np.float32), np.zeros(count, np.int32), ["thing"] * count), side
 
 
+@pytest.mark.slow
 def test_drawing_ten_times_the_boxes_is_about_ten_times_the_work(monkeypatch):
     near, looked_at = BoxIndex.near, []
 
@@ -82,6 +83,7 @@ def test_comparing_ten_times_the_boxes_is_far_from_a_hundred_times_the_work(layo
     assert 0 < pairs[1] < (30 if layout == "pile" else 14) * pairs[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("are_identical", [False, True])
 def test_comparing_a_pile_takes_little_memory(are_identical):
     """A list of its pairs would take over 200 MB."""
@@ -111,6 +113,7 @@ def pairs_by_definition(a, b, least):
     return [(row, column, ious[row, column]) for row, column in pairs.items()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", [*awkward.KINDS, "pile", "oriented"])
 @pytest.mark.parametrize("least", [0, 0.5, 0.95])
 def test_the_closest_pairs_are_taken_first(kind, least):

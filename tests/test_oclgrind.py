@@ -7,9 +7,10 @@ import sys
 
 import pytest
 
-pytestmark = pytest.mark.skipif(
+needs_oclgrind = pytest.mark.skipif(
     not shutil.which("oclgrind") and "DETECTPP_REQUIRE_OCLGRIND" not in os.environ, reason="needs oclgrind"
 )
+pytestmark = [pytest.mark.slow, needs_oclgrind]
 
 SCRIPT = """
 import pyopencl as cl

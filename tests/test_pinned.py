@@ -30,6 +30,7 @@ def encoded(model, export, size, **more):
     return encoder.encode(spec, own, next(layouts(spec, own)), objects, **more), objects.boxes
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "export", "layout"), CASES)
 def test_every_export_gives_the_same_boxes_once_it_is_pinned(name, export, layout, tmp_path):
     objects, tensors = frame(name, export, layout)

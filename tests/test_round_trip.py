@@ -61,6 +61,7 @@ def test_named(name, export, layout, opencl, caplog):
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "export", "layout"), CASES)
 def test_unnamed_is_right_or_refused(name, export, layout):
     """A preset's own `identify` exports must decode, but for the lists that two runtimes lay out alike."""

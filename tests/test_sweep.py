@@ -14,6 +14,8 @@ import real
 from detectpp import Decoder, InputError
 from helpers import sigmoid
 
+pytestmark = pytest.mark.slow
+
 SCORE, IOU = 0.25, 0.45
 ANCHORS = np.reshape([10, 13, 16, 30, 33, 23, 30, 61, 62, 45, 59, 119, 116, 90, 156, 198, 373, 326], (3, 3, 2))
 SOURCES = {
