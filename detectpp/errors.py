@@ -1,7 +1,7 @@
-"""What detectpp raises.
+"""Defines the exceptions that detectpp raises.
 
-A message is one line: what was found, what was expected, the way out. It names a parameter as
-`like_this`, in backticks, so that the command line can respell it as an option.
+A message is one line. It says what was found, what was expected, and how to fix it. It writes a parameter's name in
+backticks, `like_this`, so that the command line can replace the name with the matching option.
 """
 
 from collections.abc import Iterator
@@ -9,15 +9,15 @@ from contextlib import contextmanager
 
 
 class DetectppError(Exception):
-    """The base of every error that detectpp raises."""
+    """The base class of every error that detectpp raises."""
 
 
 class InputError(DetectppError, ValueError):
-    """A tensor, file or parameter is wrong."""
+    """A tensor, file or parameter is invalid."""
 
 
 class DeviceError(DetectppError, RuntimeError):
-    """A device is missing or failed. After a failed build, `log` is what the compiler said."""
+    """A device is missing or has failed. After a failed kernel build, `log` holds the compiler's output."""
 
     def __init__(self, message: str, log: str = "") -> None:
         super().__init__(message)
@@ -25,9 +25,12 @@ class DeviceError(DetectppError, RuntimeError):
 
 
 class about:
-    """Puts the name of a file, or of a place in one, before the message of any failure to use it.
+    """A context manager that prefixes error messages with a subject, such as a file name or a line in a file.
 
-    It is a class because each frame enters several, and a generator takes four times as long.
+    It applies to `InputError`, `OSError` and `UnicodeDecodeError`, and raises all three as `InputError`. A
+    `BrokenPipeError` passes through unchanged.
+
+    It is a class because it is entered several times for each frame, and `@contextmanager` takes four times as long.
     """
 
     def __init__(self, subject: object) -> None:
@@ -49,7 +52,10 @@ class about:
 
 @contextmanager
 def naming_keys(quote: str = "") -> Iterator[None]:
-    """Inside a file a name is a key, so take away the backticks that would have it respelled as an option."""
+    """Replace the backticks in the message of any `InputError` with `quote`.
+
+    Use this while reading a file. There a name is a key of the file, and must not be shown as a command-line option.
+    """
     try:
         yield
     except InputError as error:

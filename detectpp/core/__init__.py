@@ -1,1 +1,1 @@
-"""What every other part shares: arrays, checks of parameters, geometry, timing and the model vocabulary."""
+"""Code that all other packages share: arrays, parameter checks, geometry, timing and the model vocabulary."""

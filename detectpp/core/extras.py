@@ -1,4 +1,4 @@
-"""Libraries that only some jobs need. They are loaded when used, and a missing one says what to install."""
+"""Reports a missing optional package with the command that installs it."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,7 +8,7 @@ from detectpp.errors import InputError
 
 @contextmanager
 def needing(package: str, job: str) -> Iterator[None]:
-    """Wrap the import of a module that uses `package`."""
+    """Turn a failure to import `package` into an `InputError` that says how to install it. `job` is what needs it."""
     try:
         yield
     except ModuleNotFoundError as error:

@@ -1,4 +1,4 @@
-"""Commands that are printed for the user to paste into a shell."""
+"""Formats commands for the user to paste into a shell."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ def command_line(arguments: Sequence[str]) -> str:
 def windows_command_line(arguments: Sequence[str]) -> str:
     """Return a program and its arguments as one line that both cmd and PowerShell accept.
 
-    The two have no common way to write `$`, a backtick, a curly quote or `%NAME%`. Those are right in PowerShell only.
+    The shells have no common way to write `$`, a backtick, a curly quote or `%NAME%`. These work only in PowerShell.
     """
     if not _PLAIN_ON_WINDOWS.fullmatch(arguments[0]):
         # PowerShell runs a quoted program only after an &, which cmd refuses. But both can start PowerShell.
@@ -27,16 +27,16 @@ def windows_command_line(arguments: Sequence[str]) -> str:
 
 
 def _single_quoted(word: str) -> str:
-    """Return a word for PowerShell alone, which takes curly quotes for straight ones."""
+    """Quote a word for PowerShell only. PowerShell treats curly quotes as straight ones."""
     if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word
     return "'" + re.sub("['\u2018-\u201b]", r"\g<0>\g<0>", word) + "'"
 
 
 def _double_quoted(word: str) -> str:
-    """Return a word for both cmd and PowerShell."""
+    """Quote a word for both cmd and PowerShell."""
     if _PLAIN_ON_WINDOWS.fullmatch(word):
         return word
-    word = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word)  # or the program would take the quote after them as escaped
+    word = re.sub(r'(\\+)(?="|\Z)', r"\1\1", word)  # a single backslash would escape the quote after it
     word = re.sub("[$`\u201c-\u201e]", r"`\g<0>", word)
     return '"' + word.replace('"', '""') + '"'

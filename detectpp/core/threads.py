@@ -1,4 +1,4 @@
-"""Starting a thread that really runs beside its starter."""
+"""Starts a thread on a different CPU core from the caller's."""
 
 import ctypes
 import os
@@ -9,9 +9,9 @@ from threading import Thread
 
 
 def start_beside(work: Callable[[], None], daemon: bool = False) -> None:
-    """Run the work in a new thread, on any core but this one.
+    """Run `work` in a new thread. On Linux, keep that thread off the caller's current core.
 
-    Linux tends to keep a thread on the core of whoever wakes it, where the two would only take turns.
+    Linux tends to run a thread on the core of the thread that wakes it, and then the two cannot run in parallel.
     """
     thread = Thread(target=work, daemon=daemon)
     thread.start()

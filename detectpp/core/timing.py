@@ -1,4 +1,4 @@
-"""Wall-clock time by stage, for `--profile`, and a notice for work that takes long."""
+"""Measures wall-clock time by stage for `--profile`, and logs a notice when work takes long."""
 
 import logging
 from collections import Counter, defaultdict
@@ -12,28 +12,29 @@ from typing import TypeVar
 T = TypeVar("T")
 
 progress_log = logging.getLogger("detectpp.progress")
-"""Its messages have the level DEBUG. The command shows them on a terminal."""
-_PATIENCE_SECONDS = 0.3
+"""The logger for progress notices. They have the level DEBUG, and the command shows them on a terminal."""
+_NOTICE_DELAY_SECONDS = 0.3
 
 
 class Profile:
-    """The calls and seconds of each stage. Time in an inner stage is not counted in the outer one."""
+    """The number of calls and the seconds of each stage. Time in an inner stage is not counted in the outer one."""
 
     def __init__(self) -> None:
         self.calls: Counter[str] = Counter()
         self.seconds: defaultdict[str, float] = defaultdict(float)
-        self._claimed = 0.0
+        self._total_seconds = 0.0
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
+        """Count the `with` body as one call of the named stage."""
         self.calls[name] += 1
-        start, claimed = perf_counter(), self._claimed
+        start, total_at_start = perf_counter(), self._total_seconds
         try:
             yield
         finally:
-            own = perf_counter() - start - (self._claimed - claimed)
-            self.seconds[name] += own
-            self._claimed += own
+            exclusive_seconds = perf_counter() - start - (self._total_seconds - total_at_start)
+            self.seconds[name] += exclusive_seconds
+            self._total_seconds += exclusive_seconds
 
 
 _current: ContextVar[Profile | None] = ContextVar("profile", default=None)
@@ -42,7 +43,7 @@ _UNTIMED = nullcontext()
 
 @contextmanager
 def profiling() -> Iterator[Profile]:
-    """Time the stages that run inside the block."""
+    """Yield a `Profile` that records the stages that run in the `with` body."""
     profile = Profile()
     token = _current.set(profile)
     try:
@@ -52,17 +53,18 @@ def profiling() -> Iterator[Profile]:
 
 
 def is_profiling() -> bool:
+    """Return True inside `profiling`."""
     return _current.get() is not None
 
 
 def stage(name: str) -> AbstractContextManager[None]:
-    """Count the block as a stage, if a profile is being taken."""
+    """Return a context manager that times its body as a stage. Outside `profiling`, it does nothing."""
     profile = _current.get()
     return _UNTIMED if profile is None else profile.stage(name)
 
 
 def timed(name: str, items: Iterable[T]) -> Iterator[T]:
-    """The items, with the wait for each counted as a stage."""
+    """Yield the items, and count the time that each takes to produce as a stage."""
     iterator = iter(items)
     while True:
         with stage(name):
@@ -75,8 +77,8 @@ def timed(name: str, items: Iterable[T]) -> Iterator[T]:
 
 @contextmanager
 def notice_if_slow(message: str) -> Iterator[None]:
-    """Log the message as progress if the block is still running after a moment."""
-    timer = Timer(_PATIENCE_SECONDS, progress_log.debug, ["%s", message])
+    """Log the message to `progress_log` if the `with` body is still running after a short delay."""
+    timer = Timer(_NOTICE_DELAY_SECONDS, progress_log.debug, ["%s", message])
     if progress_log.isEnabledFor(logging.DEBUG):
         timer.start()
     try:

@@ -1,4 +1,7 @@
-"""The words that model files, plans and kernels share. The kernels' enums are made from the ones here."""
+"""Defines the enums and small types that model files, plans and kernels share.
+
+The kernels' enums are generated from those in `ENUMS`.
+"""
 
 from enum import StrEnum
 from math import inf
@@ -9,17 +12,19 @@ Sizes: TypeAlias = tuple[tuple[float, float], ...]
 
 
 class Function(StrEnum):
+    """A function that is applied to a stored number t. σ is the sigmoid."""
+
     IDENTITY = "identity"
     SIGMOID = "sigmoid"
     TANH = "tanh"
     EXP = "exp"
     SQUARED_SIGMOID = "squared-sigmoid"  # (2σ(t))²
-    SQUARED = "squared"  # (2t)²: the same, where the runtime has already applied σ
-    ODDS = "odds"  # t / (1 − t): exp, where the runtime has already applied σ
+    SQUARED = "squared"  # (2t)²: replaces SQUARED_SIGMOID if the runtime has already applied σ
+    ODDS = "odds"  # t / (1 − t): replaces EXP if the runtime has already applied σ
 
 
 class Unit(StrEnum):
-    """The length that 1 stands for."""
+    """The unit of a length: what a value of 1 means."""
 
     PIXEL = "pixel"
     INPUT = "input"  # the input's width or height
@@ -29,7 +34,7 @@ class Unit(StrEnum):
 
 
 class BoxForm(StrEnum):
-    """What a box's four numbers are."""
+    """The meaning of a box's four numbers."""
 
     CXCYWH = "cxcywh"
     XYXY = "xyxy"
@@ -37,19 +42,23 @@ class BoxForm(StrEnum):
 
 
 class Activation(StrEnum):
+    """The function that turns stored class values into probabilities."""
+
     NONE = "none"
     SIGMOID = "sigmoid"
     SOFTMAX = "softmax"
 
 
 class PriorSource(StrEnum):
-    GRID = "grid"  # the first cell's priors, moved to each other cell
+    """Where the prior of each row comes from."""
+
+    GRID = "grid"  # the first cell's priors, shifted to each other cell
     TABLE = "table"  # a prior for each row
     ROIS = "rois"  # a box for each row, in a tensor of the frame
 
 
 class Extra(StrEnum):
-    """What a row holds beside its box and scores."""
+    """What a row holds in addition to its box and scores."""
 
     NONE = "none"
     KEYPOINTS = "keypoints"
@@ -58,13 +67,15 @@ class Extra(StrEnum):
 
 
 class Clip(StrEnum):
+    """How a box that crosses the bounds is clipped."""
+
     NONE = "none"
     CUT = "cut"
     SHIFT = "shift"  # a box over the left or top edge moves inwards at its full size
 
 
 class Storage(StrEnum):
-    """The types that kernels read, by their names in NumPy."""
+    """The dtypes that kernels read, by their NumPy names."""
 
     FLOAT32 = "float32"
     FLOAT16 = "float16"
@@ -79,7 +90,7 @@ ENUMS = (Function, Unit, BoxForm, Activation, PriorSource, Extra, Clip, Storage)
 
 
 class Term(NamedTuple):
-    """How a stored number t becomes a length.
+    """A formula that turns a stored number t into a length.
 
     An offset is `(function(t) * gain + bias) * unit`, and a size is `function(min(t * gain, limit)) * unit`.
     """
@@ -92,7 +103,7 @@ class Term(NamedTuple):
 
 
 class Quant(NamedTuple):
-    """A stored value q stands for `(q - zero_point) * scale`."""
+    """Quantisation parameters: a stored value q means `(q - zero_point) * scale`."""
 
     scale: float = 1.0
     zero_point: float = 0.0

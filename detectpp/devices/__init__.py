@@ -1,4 +1,4 @@
-"""Choosing a device. Nothing here starts a driver until one is asked for."""
+"""Selects the device that runs the kernels. No driver is started until a device is requested."""
 
 import logging
 import os
@@ -21,43 +21,45 @@ DeviceChoice: TypeAlias = str | int | Device | None
 """`auto`, `gpu`, `cpu`, `numpy`, an index or part of a name. None means `$DETECTPP_DEVICE`, or `auto`."""
 
 
-_NAMES = (str, int)
+_NAME_TYPES = (str, int)
 _is_short_run = False
 
 
 def expect_short_run() -> None:
-    """Say that this process is one command on one device, so that `auto` and `cpu` need not wake a GPU's driver."""
+    """Declare that this process runs one command on one device, so `auto` and `cpu` need not start a GPU's driver."""
     global _is_short_run
     _is_short_run = True
 
 
 def select(choice: DeviceChoice = None, arrays: Iterable[Tensor] = ()) -> Device:
-    """The device to work on: the one that holds any of `arrays`, or else the one chosen."""
-    resident = []
+    """Return the device to run on: the one that holds any of `arrays`, or else the one that `choice` names."""
+    device_arrays = []
     for array in arrays:
         if type(array) is not ndarray and array is not None and on_device(array):
-            resident.append(array)
-    if resident:
-        return _holders(any(map(on_cuda, resident)))(resident, "auto" if choice is None else choice)
+            device_arrays.append(array)
+    if device_arrays:
+        find_device = _device_finder(any(map(on_cuda, device_arrays)))
+        return find_device(device_arrays, "auto" if choice is None else choice)
     if choice is None:
         choice = os.environ.get("DETECTPP_DEVICE") or "auto"
-    return _open(str(choice).lower()) if isinstance(choice, _NAMES) else choice
+    return _open(str(choice).lower()) if isinstance(choice, _NAME_TYPES) else choice
 
 
 @cache
-def _holders(is_cuda: bool) -> Callable[[Sequence[Tensor], str | int | Device], Device]:
-    """The function that finds the device of one kind of array."""
+def _device_finder(is_cuda: bool) -> Callable[[Sequence[Tensor], str | int | Device], Device]:
+    """Import and return the function that finds the device of CUDA arrays, or of `pyopencl.array` arrays."""
     if is_cuda:
         from detectpp.devices.cuda import cards
 
-        return cards.holder_of
+        return cards.device_of
     from detectpp.devices.drivers import discovery
 
-    return discovery.holder_of
+    return discovery.device_of
 
 
 @cache
 def _open(choice: str) -> Device:
+    """Return the device with this name. If `auto` finds no working OpenCL device, warn and use NumPy."""
     if choice == "numpy":
         return Reference()
     if not choice.strip():
@@ -73,6 +75,7 @@ def _open(choice: str) -> Device:
 
 
 def _start(choice: str) -> Device:
+    """Start an OpenCL device. For `auto` on a machine with a CPU device and a GPU, return an `Auto` that uses both."""
     from detectpp.devices.drivers import discovery
 
     if _is_short_run and choice in ("auto", "cpu"):

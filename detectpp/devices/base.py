@@ -1,4 +1,4 @@
-"""What every device offers."""
+"""Defines the interface that every device implements."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -9,13 +9,16 @@ from detectpp.devices.selection import KeptBoxes, Source, Suppression
 
 
 class Device(Protocol):
-    """Arrays arrive checked, contiguous and not empty, and the work is done when a call returns."""
+    """Something that runs plans: an OpenCL device, or the NumPy reference.
+
+    The caller passes arrays that are checked, contiguous and not empty. The work is finished when a method returns.
+    """
 
     @property
     def name(self) -> str: ...
 
     def run(self, plan: Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        """Fill `outputs`, which share no memory with `inputs`."""
+        """Run the plan and fill `outputs`, which must not share memory with `inputs`."""
 
     def detect(self, source: Source, rule: Suppression, inputs: Sequence[Tensor]) -> KeptBoxes:
-        """Find the candidates in `inputs`, and suppress among those of each image."""
+        """Find the candidates in `inputs`, run NMS on each image's candidates, and return the kept boxes."""

@@ -1,7 +1,9 @@
-"""Work whose output shapes are known beforehand: an operator's checked parameters, and its sizes.
+"""Defines the plans for `Device.run`, whose output shapes are known in advance.
 
-The operators make plans, and both devices follow them. Fields are named as the kernels' arguments.
-Plans do without comparison and repr, whose making would slow every start.
+A plan holds an operator's checked parameters and sizes. The operators build plans, and the OpenCL and reference devices
+run them. Each field has the name of the kernel argument that it fills.
+
+The dataclasses have no `__eq__` or `__repr__`, because generating those would slow down every start.
 """
 
 from dataclasses import dataclass
@@ -14,6 +16,8 @@ from detectpp.errors import InputError
 
 @dataclass(eq=False, repr=False)
 class Region:
+    """The plan of `ops.region`."""
+
     batch: int
     num_anchors: int
     entries: int
@@ -26,6 +30,8 @@ class Region:
 
 @dataclass(eq=False, repr=False)
 class YoloDecode:
+    """The plan of `ops.yolo_decode`."""
+
     region: Region
     anchors: Sizes  # in fractions of the input
     scale_xy: float
@@ -33,10 +39,12 @@ class YoloDecode:
 
 @dataclass(eq=False, repr=False)
 class PriorBox:
+    """The plan of `ops.priorbox`."""
+
     height: int
     width: int
-    shapes: tuple[tuple[float, ...], ...]  # each a width, a height, and the centre's shift in x and y
-    clipped_shapes: int  # how many of the first have their corners clipped
+    shapes: tuple[tuple[float, ...], ...]  # for each prior: its width, its height, and its centre's shift in x and y
+    clipped_shapes: int  # the number of shapes, at the start, whose corners are clipped
     variance: tuple[float, ...]
     step_y: float
     step_x: float
@@ -48,6 +56,8 @@ class PriorBox:
 
 @dataclass(eq=False, repr=False)
 class PriorGrid:
+    """The plan of `ops.priorgrid`."""
+
     height: int
     width: int
     num_anchors: int
@@ -58,9 +68,11 @@ class PriorGrid:
 
 @dataclass(eq=False, repr=False)
 class Pool:
+    """The plan of `ops.pool`."""
+
     batch: int
     channels: int
-    pack: int  # channels side by side in memory: 4 in nc4hw4, else 1
+    pack: int  # the number of channels that are adjacent in memory: 4 in nc4hw4, or else 1
     height: int
     width: int
     out_height: int
@@ -80,17 +92,21 @@ class Pool:
 
 
 class BinRule(IntEnum):
+    """The framework whose rounding is used for the edges of an ROI's bins."""
+
     RFCN = 0
     TORCHVISION = 1
     FAST_RCNN = 2
 
 
 class StrayRoiError(InputError):
-    """A device has found an ROI that it must not read."""
+    """A device found an invalid ROI: its image index is out of range, or a coordinate is too large or not finite."""
 
 
 @dataclass(eq=False, repr=False)
 class RoiPool:
+    """The fields that the plans of all ROI operators share."""
+
     batch: int
     num_rois: int
     depth: int
@@ -99,40 +115,49 @@ class RoiPool:
     out_height: int
     out_width: int
     scale: float
-    vote: bool  # whether the result is the mean of each ROI's bins, and not the bins
-    must_check_rois: bool  # they are on the device, and fetching them would take longer than the work
+    vote: bool  # if True, the result is the mean of each ROI's bins
+    must_check_rois: bool  # the device checks the ROIs, because copying them to the host would take longer than pooling
 
     @property
     def num_bins(self) -> int:
-        """Of all ROIs and depths."""
+        """Return the total number of bins, over all ROIs and output channels."""
         return self.num_rois * self.depth * self.out_height * self.out_width
 
 
 @dataclass(eq=False, repr=False)
 class PsRoiAverage(RoiPool):
+    """The plan of `ops.psroi_average`."""
+
     rule: BinRule
 
 
 @dataclass(eq=False, repr=False)
 class PsRoiBilinear(RoiPool):
+    """The plan of `ops.psroi_bilinear`."""
+
     bins_y: int
     bins_x: int
 
 
 @dataclass(eq=False, repr=False)
 class RoiMax(RoiPool):
-    pass
+    """The plan of `ops.roi_max`."""
 
 
 @dataclass(eq=False, repr=False)
 class RoiAlign(RoiPool):
+    """The plan of `ops.roi_align`."""
+
     aligned: bool
     sampling_ratio: int
 
 
 @dataclass(eq=False, repr=False)
 class Masks:
-    """Mix one image's prototypes for each detection, and resample the mix inside its box; see `masks.cl`."""
+    """The plan for the instance masks of one image; see `masks.cl`.
+
+    Each mask is a weighted sum of the prototypes, resampled inside the detection's box.
+    """
 
     count: int
     channels: int
@@ -142,17 +167,17 @@ class Masks:
     cell_step: int
     scale: float
     zero_point: float
-    crop_first: bool = False  # the mix gets a sigmoid and is cropped, in cells, before it is resampled
-    level: float = 0.0  # above which a pixel is in the mask
+    crop_first: bool = False  # apply a sigmoid to the sum and crop it, in prototype cells, before resampling
+    level: float = 0.0  # a pixel is in the mask if its value is > this
 
 
 @dataclass(eq=False, repr=False)
 class Merge:
-    """After hard NMS, give each kept box the box round those that it suppressed, and itself."""
+    """The plan for the second pass of `ops.merge_nms`, which enlarges each kept box around those that it suppressed."""
 
     count: int
     kept: int
-    cell_size: float  # a usual size, by which boxes are put in order
+    cell_size: float  # the cell size of the grid that sorts the boxes by position
     iou_threshold: float
     pixel_offset: float
     over_smaller: bool
@@ -160,14 +185,14 @@ class Merge:
 
 @dataclass(eq=False, repr=False)
 class Blend(Merge):
-    """The same, but with the score-weighted mean of their rows."""
+    """The plan for the second pass of `ops.weighted_nms`, which takes the score-weighted mean of each group's rows."""
 
-    columns: int  # a box's four, and any more
+    columns: int  # four for the box, plus any extra values
 
 
 @dataclass(eq=False, repr=False)
 class Join:
-    """Group the views that several tiles have of one object; see `join_tiles.cl`."""
+    """The plan of `ops.join_tiles`, which groups the boxes that tiles gave for one object; see `join_tiles.cl`."""
 
     count: int
     cell_size: float

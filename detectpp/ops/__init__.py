@@ -1,8 +1,14 @@
-"""The operators, one function each. `docs/operators.md` says what they compute.
+"""The operators, with one function for each. `docs/operators.md` has their full formulas.
 
-Arrays are positional and parameters are keywords. Pairs are `(height, width)`, and boxes `(x1, y1, x2, y2)`.
-Inputs may be float16; arithmetic and results are float32. Host arrays in give NumPy arrays out. CUDA and
-`pyopencl.array` arrays give their own kind, on their device. An operator with one output can write it into `out`.
+These rules apply to all of them:
+
+- Arrays are positional arguments, and parameters are keywords.
+- Boxes are `(x1, y1, x2, y2)`. A pair, such as a size, is `(height, width)` or one number for both.
+- Inputs may be float16. Arithmetic and results are float32, and indices are int32.
+- Host arrays give NumPy arrays. CUDA arrays and `pyopencl.array` arrays give the same type, on the same device.
+- `device` is `auto`, `gpu`, `cpu`, `numpy`, an index or part of a name. The default is `$DETECTPP_DEVICE`, or `auto`.
+  Arrays that are already on a device are processed there.
+- An operator that returns one array can write it into `out`, which must be float32 and have the result's shape.
 """
 
 from detectpp.ops.detection_output import detection_output

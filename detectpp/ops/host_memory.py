@@ -1,7 +1,7 @@
-"""Room for large results on the host.
+"""Allocates results in host memory, and reuses the memory of large ones.
 
-The system clears each fresh page, which takes as long as a kernel does to fill it. The C library reuses small blocks
-by itself, but not these. So the memory of the last large result that was dropped is kept for the next.
+The operating system zeroes each new page, which takes as long as a kernel takes to fill it. The C library reuses small
+allocations by itself, but not large ones. So when a large result is freed, its memory is kept for the next.
 """
 
 import math
@@ -14,20 +14,21 @@ from numpy.typing import DTypeLike
 
 from detectpp.core.array_types import Array, Shape
 
-_LEAST_BYTES, _MOST_BYTES = 2**24, 2**28
+_MIN_REUSED_BYTES, _MAX_REUSED_BYTES = 2**24, 2**28
 
 _spare: deque[Array] = deque(maxlen=1)
 
 
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
+    """Return an uninitialised array, like `np.empty`. A large one may reuse the memory of an earlier result."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
-    if not _LEAST_BYTES <= size <= _MOST_BYTES:
+    if not _MIN_REUSED_BYTES <= size <= _MAX_REUSED_BYTES:
         return np.empty(shape, dtype)
     memory = None
     with suppress(IndexError):
         memory = _spare.pop()
     if memory is None or not size <= len(memory) <= 2 * size:
         memory = np.empty(size, np.uint8)
-    lent = np.frombuffer(memory.data[:size], dtype)  # every view of the result has this as its base
-    weakref.finalize(lent, _spare.append, memory)
-    return lent.reshape(shape)
+    result = np.frombuffer(memory.data[:size], dtype)  # every view of the result has this as its base
+    weakref.finalize(result, _spare.append, memory)
+    return result.reshape(shape)

@@ -1,4 +1,4 @@
-"""Non-maximum suppression."""
+"""The non-maximum suppression (NMS) operator, and the checks of its parameters."""
 
 import math
 from typing import NamedTuple
@@ -10,19 +10,21 @@ from detectpp.core.array_types import Tensor
 from detectpp.devices import DeviceChoice
 from detectpp.devices.selection import Listing, Method, Suppression
 from detectpp.errors import InputError
-from detectpp.ops.execute import detect, limit, place, remembered
+from detectpp.ops.execute import cached_plan, checked_limit, deliver, detect
 
 METHODS = tuple(method.name.lower() for method in Method)
 TWO_PASS_METHODS = ("weighted", "merge")
-"""These change the boxes after hard NMS, so each has a function of its own."""
+"""These methods run hard NMS and then change the boxes. They are `weighted_nms` and `merge_nms`."""
 ALL_METHODS = (*METHODS, *TWO_PASS_METHODS)
 MEASURES = ("iou", "ios")
-"""The intersection over the union, or over the smaller box."""
+"""The overlap measures: intersection over union, and intersection over the area of the smaller box."""
 
 
 class Kept(NamedTuple):
-    keep: Tensor
-    scores: Tensor
+    """The result of `nms`: K boxes, by descending score."""
+
+    keep: Tensor  # (K,) int32 indices of the kept input boxes
+    scores: Tensor  # (K,) their final scores, which soft NMS may have lowered
 
 
 def nms(
@@ -43,14 +45,27 @@ def nms(
     class_aware: bool = False,
     device: DeviceChoice = None,
 ) -> Kept:
-    """Choose among `(M, 4)` boxes: the int32 indices kept, best first, and their final scores.
+    """Run non-maximum suppression, and return the indices of the kept boxes and their final scores, as a `Kept`.
 
-    A score must be above `score_threshold`. Two boxes clash when their IoU is above `iou_threshold`, or with
-    `inclusive` equal to it; with `class_aware`, only within a class. Among equal scores the lower index wins.
-    NaN scores and boxes that are not finite are dropped. With `angles`, in radians, the boxes are cx, cy,
-    w and h, and are compared by ProbIoU.
+    `boxes` is `(M, 4)`, as x1, y1, x2, y2 in any unit, and `scores` is `(M,)`. The results are sorted by descending
+    score, and among equal scores the lower index comes first. `max_output` limits their number; -1 means no limit. A
+    box is dropped if its score is NaN or a coordinate is not finite. If `score_threshold` is given, a box needs a final
+    score > `score_threshold`.
 
-    With an `overlap_measure` of ios, the intersection over the smaller box takes the place of IoU.
+    `method` says what the best remaining box does to the others:
+
+    - `hard` suppresses those with IoU > `iou_threshold`, or IoU >= `iou_threshold` if `inclusive` is True.
+    - `diou` does the same with IoU − (d²/c²)^`beta`. d is the distance between the centres, and c is the diagonal of
+      the box around both.
+    - `fast` is like `hard`, but a suppressed box still suppresses others.
+    - `linear` is soft NMS. It multiplies the scores that `hard` would suppress by 1 − IoU.
+    - `gaussian` is soft NMS. It multiplies every score by exp(−IoU²/`sigma`).
+    - `none` does nothing, so the boxes are only filtered and sorted.
+
+    If `class_aware` is True, only boxes of the same class affect each other; otherwise the `(M,)` `classes` are
+    ignored. `overlap_measure="ios"` replaces IoU with the intersection over the area of the smaller box.
+    `pixel_offset=1` adds 1 to widths and heights. With `(M,)` `angles` in radians, the boxes are oriented: they are cx,
+    cy, w, h, and are compared by ProbIoU.
     """
     boxes, scores = arrays.rows_of("the box array", boxes, 4), arrays.reals("the score array", scores)
     count = boxes.shape[0]
@@ -66,20 +81,21 @@ def nms(
     if angles is not None:
         angles = arrays.reals("`angles`", angles)
         arrays.check_axes("`angles`", angles.shape, count)
-    closeness = iou_threshold, overlap_measure, pixel_offset, inclusive, beta
-    rule = _rule(method, *closeness, score_threshold, sigma, max_output, class_aware, angles is not None)
+    overlap_options = iou_threshold, overlap_measure, pixel_offset, inclusive, beta
+    rule = _rule(method, *overlap_options, score_threshold, sigma, max_output, class_aware, angles is not None)
     threshold = rule.score_threshold
-    if rule.method in (Method.LINEAR, Method.GAUSSIAN) and not threshold >= 0 and (arrays.to_host(scores) < 0).any():
+    is_soft = rule.method in (Method.LINEAR, Method.GAUSSIAN)
+    if is_soft and not threshold >= 0 and (arrays.to_host(scores) < 0).any():  # the threshold is NaN if there is none
         raise InputError(f"a score is below 0, which {method} NMS would raise; expected probabilities")
     inputs = [boxes, scores, classes, angles]
     kept = detect(_listing(count, threshold), rule, inputs, device).candidates
-    return Kept(place(inputs, kept["index"].view(np.int32)), place(inputs, kept["score"]))
+    return Kept(deliver(inputs, kept["index"].view(np.int32)), deliver(inputs, kept["score"]))
 
 
-_listing = remembered(Listing)  # the same plan again lets a device repeat its commands
+_listing = cached_plan(Listing)  # a device replays its recorded commands if it gets the same plan object
 
 
-@remembered
+@cached_plan
 def _rule(
     method: str,
     iou_threshold: float,
@@ -93,6 +109,7 @@ def _rule(
     class_aware: bool,
     oriented: bool,
 ) -> Suppression:
+    """Check the parameters of `nms`, and return them as a `Suppression`."""
     if method in TWO_PASS_METHODS:
         raise InputError(f"{method} NMS changes the boxes, which this does not return; call {method}_nms")
     return Suppression(
@@ -100,7 +117,7 @@ def _rule(
         iou_threshold=checks.fraction("iou_threshold", iou_threshold),
         score_threshold=math.nan if score_threshold is None else checks.number("score_threshold", score_threshold),
         class_aware=bool(class_aware),
-        max_detections=limit("max_output", max_output),
+        max_detections=checked_limit("max_output", max_output),
         inclusive=bool(inclusive),
         pixel_offset=checks.whole("pixel_offset", pixel_offset, 0, 1),
         beta=checks.positive("beta", beta),
@@ -111,13 +128,17 @@ def _rule(
 
 
 def method_named(name: str, oriented: bool) -> Method:
-    """Weighted and merging NMS start as hard NMS."""
+    """Return the `Method` that a device runs for this name. For `weighted` and `merge`, that is hard NMS.
+
+    Raises `InputError` if the boxes are oriented and the method does not support that.
+    """
     if oriented and name in ("diou", *TWO_PASS_METHODS):
         raise InputError(f"{name} NMS is for upright boxes, and these are oriented; use fast or hard")
     return Method.HARD if name in TWO_PASS_METHODS else Method[name.upper()]
 
 
 def is_over_smaller(measure: str, oriented: bool) -> bool:
+    """Return True if the overlap measure is `ios`. Raise `InputError` if it is unknown, or `ios` for oriented boxes."""
     if checks.choice("overlap_measure", measure, MEASURES) == "ios" and oriented:
         raise InputError("`overlap_measure` ios is for upright boxes, and these are oriented; leave it out")
     return measure == "ios"

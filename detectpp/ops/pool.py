@@ -10,12 +10,14 @@ from detectpp.core.checks import Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Pool
 from detectpp.errors import InputError
-from detectpp.ops.execute import check_work, execute, remembered
+from detectpp.ops.execute import cached_plan, check_work, execute
 
 
 class Pooled(NamedTuple):
-    y: Tensor
-    indices: Tensor
+    """The result of `pool` with `return_indices`."""
+
+    y: Tensor  # the pooled tensor
+    indices: Tensor  # int32, in the same shape: where each maximum is in the input, or -1
 
 
 def pool(
@@ -36,10 +38,25 @@ def pool(
     device: DeviceChoice = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Pool `(N, C, H, W)`, or `(⌈C/4⌉, N, H, W, 4)` with `layout="nc4hw4"`, by `max` or `avg`.
+    """Return the maximum (`mode="max"`) or the average (`mode="avg"`) of each window of a tensor.
 
-    `stride` defaults to `kernel`, and `pads` is top, left, bottom, right, or one number for all. The maximum
-    skips NaN, and the first of equals wins. With `return_indices` the result is `Pooled(y, indices)`.
+    `x` is `(N, C, H, W)`, and the result is `(N, C, OH, OW)`. With `layout="nc4hw4"`, they are `(⌈C/4⌉, N, H, W, 4)`
+    and `(⌈C/4⌉, N, OH, OW, 4)`, and `channels` may give C.
+
+    `kernel` is the window's size, and `stride` defaults to it. `global_pool` uses one window for the whole map.
+    `padding` decides the output size:
+
+    - `explicit` adds `pads`, which is top, left, bottom, right, or one number for all. `rounding` is `floor` to drop a
+      last window that does not fit, `ceil` to keep it, or `ceil_torch` to keep it unless it starts past the map.
+    - `valid` adds no padding, and rounds down.
+    - `same` and `same_lower` give ⌈size / stride⌉ outputs. `same` puts an odd cell of padding at the end, and
+      `same_lower` at the start.
+
+    An average counts padding only if `count_include_pad` is True. A maximum skips padding and NaN, and takes the first
+    of equal values; if nothing is left, it is −∞.
+
+    With `return_indices`, the result is `Pooled(y, indices)`. An index counts within its H×W plane, or within the whole
+    NCHW tensor if `index_base="tensor"`.
     """
     x = arrays.activations("the tensor", x)
     window = kernel, stride, global_pool, padding, pads, rounding
@@ -49,7 +66,7 @@ def pool(
     return execute(plan, [x], shape, device, out)[0]
 
 
-@remembered
+@cached_plan
 def _plan(
     shape: Shape,
     mode: str,
@@ -65,6 +82,7 @@ def _plan(
     layout: str,
     channels: int | None,
 ) -> tuple[Pool, Shape]:
+    """Check the parameters of `pool`, and return the plan and the shape of the result."""
     average = checks.choice("mode", mode, ("max", "avg")) == "avg"
     if average and return_indices:
         raise InputError("an average has no indices; use `mode` max, or leave out `return_indices`")
@@ -84,8 +102,8 @@ def _plan(
     if len(sides) not in (1, 4):
         checks.refuse("pads", pads, "top, left, bottom and right, or one number for all")
     top, left, bottom, right = (sides * 4)[:4]
-    out_height, top, bottom = _axis("high", height, window[0], steps[0], top, bottom, padding, rounding)
-    out_width, left, right = _axis("wide", width, window[1], steps[1], left, right, padding, rounding)
+    out_height, top, bottom = _output_axis("high", height, window[0], steps[0], top, bottom, padding, rounding)
+    out_width, left, right = _output_axis("wide", width, window[1], steps[1], left, right, padding, rounding)
     check_work(batch * channels * out_height * out_width * min(window[0], height) * min(window[1], width), "`kernel`")
 
     plan = Pool(
@@ -113,27 +131,31 @@ def _plan(
 
 
 def _batch_and_channels(shape: Shape, packed: bool, channels: int | None) -> tuple[int, int]:
+    """Return the batch size and the number of channels. Raise `InputError` if `channels` does not fit the shape."""
     if packed:
         arrays.check_axes("the tensor", shape, "channels / 4", "batch", "height", "width", 4)
-        batch, most = shape[1], shape[0] * 4
+        batch, max_channels = shape[1], shape[0] * 4
+        min_channels = max_channels - 3
     else:
         arrays.check_axes("the tensor", shape, "batch", "channels", "height", "width")
-        batch, most = shape[:2]
+        batch, max_channels = shape[:2]
+        min_channels = max_channels
     if channels is None:
-        return batch, most
-    if not 0 <= most - checks.whole("channels", channels) < (4 if packed else 1):
-        checks.refuse("channels", channels, f"{f'{most - 3} to ' if packed else ''}{most} for shape {shape}")
+        return batch, max_channels
+    if not min_channels <= checks.whole("channels", channels) <= max_channels:
+        expected = f"{min_channels} to {max_channels}" if packed else max_channels
+        checks.refuse("channels", channels, f"{expected} for shape {shape}")
     return batch, int(channels)
 
 
-def _axis(
+def _output_axis(
     adjective: str, size: int, kernel: int, stride: int, before: int, after: int, padding: str, rounding: str
 ) -> tuple[int, int, int]:
-    """The output's size along one axis, and the pads before and after."""
+    """Return the output size along one axis, and the padding before and after. `adjective` is for the error."""
     if padding in ("same", "same_lower"):
         outputs = -(-size // stride)
         total = max((outputs - 1) * stride + kernel - size, 0)
-        before = (total + (padding == "same_lower")) // 2
+        before = (total + 1) // 2 if padding == "same_lower" else total // 2
         return outputs, before, total - before
     if padding == "valid":
         before, after, rounding = 0, 0, "floor"

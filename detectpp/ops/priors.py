@@ -14,24 +14,25 @@ from detectpp.core.vocabulary import Sizes
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import PriorBox, PriorGrid
 from detectpp.errors import InputError
-from detectpp.ops.execute import execute, remembered
+from detectpp.ops.execute import cached_plan, execute
 
 CLIPS = ("none", "corners", "size")
-_SIZES = ("min_sizes", "max_sizes", "widths", "heights")
-_MOST_DENSITY = 32
+_MAX_DENSITY = 32
 
 
 class Priors(NamedTuple):
-    boxes: Tensor
-    variances: Tensor
+    """The result of `priorbox`, with one row for each prior."""
+
+    boxes: Tensor  # x1, y1, x2, y2
+    variances: Tensor  # for x, y, width and height
 
 
 class Shapes(NamedTuple):
-    """The priors of one cell."""
+    """The priors of one cell, in input pixels."""
 
     sizes: Sizes
-    shifts: Sizes  # of their centres, as x and y
-    dense: int = 0  # how many of the first come from `fixed_sizes`
+    shifts: Sizes  # of each prior's centre from the cell's centre, as x and y
+    dense: int = 0  # the number of priors, at the start, that come from `fixed_sizes`
 
 
 def priorbox(
@@ -56,22 +57,34 @@ def priorbox(
     normalize: bool = True,
     device: DeviceChoice = None,
 ) -> Priors:
-    """The priors of one SSD layer: P shapes on each cell, as two `(H·W·P, 4)` arrays.
+    """Return the prior boxes of one SSD layer and their variances, as `Priors` with two `(H·W·P, 4)` arrays.
 
-    The shapes come from `min_sizes`, `max_sizes` and `aspect_ratios` (width / height), or are listed by
-    `widths` and `heights`, all in input pixels. `shifts` moves each of those by an x and a y from the cell's centre.
-    Before them come `fixed_sizes`, each repeated on a square of `densities` by `densities` places, with `fixed_ratios`
-    or else `aspect_ratios`; their corners are always clipped. `clip` is `none`, `corners` or `size`.
+    `feature_size` is `(H, W)`, and each cell has P priors. The rows are ordered by the cell's row, then its column,
+    then the prior. Boxes are x1, y1, x2, y2 in fractions of `input_size`, or in input pixels if `normalize` is False.
+    Cell j is centred on (j + `offset`)·`step`. If either step is 0, both are `input_size` divided by `feature_size`.
+
+    Sizes are in input pixels, and ratios are width / height. A cell's priors are, in order:
+
+    - For each s of `fixed_sizes` and its d of `densities`: d by d shifted copies for each of `fixed_ratios`, or else
+      for 1 and each of `aspect_ratios`. Their corners are always clipped.
+    - For each m of `min_sizes`: a square of side m, a square of side √(m·max) if there are `max_sizes`, and a box of
+      area m² for each of `aspect_ratios`. `flip` adds the inverse of each ratio. `order="max_last"` moves the second
+      square to the end.
+    - Or, in place of `min_sizes`: one box for each of `widths` and `heights`.
+
+    `shifts` has an x and a y for each prior that is not from `fixed_sizes`, and moves it from the cell's centre. `clip`
+    is `none`, `corners` to clip the boxes to the input, or `size` to limit their sizes to the input's. `variances` is
+    one number or four.
     """
-    centred = min_sizes, max_sizes, aspect_ratios, flip, order, widths, heights
-    shapes = prior_shapes(*centred, shifts, fixed_sizes, densities, fixed_ratios)
-    plan = _plan(feature_size, input_size, shapes, step, offset, clip, variances, normalize)
-    return Priors(
-        *execute(plan, [], (plan.height * plan.width * len(shapes.sizes), 4), device, dtypes=[np.float32] * 2)
+    shapes = prior_shapes(
+        min_sizes, max_sizes, aspect_ratios, flip, order, widths, heights, shifts, fixed_sizes, densities, fixed_ratios
     )
+    plan = _plan(feature_size, input_size, shapes, step, offset, clip, variances, normalize)
+    num_priors = plan.height * plan.width * len(shapes.sizes)
+    return Priors(*execute(plan, [], (num_priors, 4), device, dtypes=(np.float32, np.float32)))
 
 
-@remembered
+@cached_plan
 def _plan(
     feature_size: Pair,
     input_size: Pair,
@@ -82,6 +95,7 @@ def _plan(
     variances: Numbers,
     normalize: bool,
 ) -> PriorBox:
+    """Check the parameters of `priorbox`, and return the plan."""
     height, width = checks.size("feature_size", feature_size)
     input_height, input_width = checks.size("input_size", input_size)
     sizes = shapes.sizes
@@ -104,7 +118,7 @@ def _plan(
     )
 
 
-@remembered
+@cached_plan
 def prior_shapes(
     min_sizes: Numbers = (),
     max_sizes: Numbers = (),
@@ -119,28 +133,28 @@ def prior_shapes(
     fixed_ratios: Numbers = (),
 ) -> Shapes:
     """Return a cell's priors, from the parameters of `priorbox`."""
-    ratios = _ratios(checks.several("aspect_ratios", aspect_ratios, checks.positive), flip)
-    own_ratios = checks.several("fixed_ratios", fixed_ratios, checks.positive)
+    ratios = _distinct_ratios(checks.several("aspect_ratios", aspect_ratios, checks.positive), flip)
+    fixed_ratios = checks.several("fixed_ratios", fixed_ratios, checks.positive)
     dense = _dense_shapes(
         checks.several("fixed_sizes", fixed_sizes, checks.positive),
-        checks.several("densities", densities, partial(checks.whole, most=_MOST_DENSITY)),
-        own_ratios or (1.0, *ratios),
+        checks.several("densities", densities, partial(checks.whole, most=_MAX_DENSITY)),
+        fixed_ratios or (1.0, *ratios),
     )
-    if own_ratios and not dense.sizes:
+    if fixed_ratios and not dense.sizes:
         raise InputError("`fixed_ratios` are for `fixed_sizes`; give those, or `aspect_ratios`")
-    least, most, listed_widths, listed_heights = (
-        checks.several(name, value, checks.positive)
-        for name, value in zip(_SIZES, (min_sizes, max_sizes, widths, heights), strict=True)
-    )
+    min_sizes = checks.several("min_sizes", min_sizes, checks.positive)
+    max_sizes = checks.several("max_sizes", max_sizes, checks.positive)
+    widths = checks.several("widths", widths, checks.positive)
+    heights = checks.several("heights", heights, checks.positive)
     is_max_last = checks.choice("order", order, ("max_first", "max_last")) == "max_last"
-    has_more = least or most or listed_widths or listed_heights or not dense.sizes
-    sizes = _shapes(least, most, ratios, is_max_last, listed_widths, listed_heights) if has_more else ()
-    moved = read_shifts(shifts, len(sizes)) or ((0.0, 0.0),) * len(sizes)
-    return Shapes(dense.sizes + sizes, dense.shifts + moved, dense.dense)
+    has_only_fixed_sizes = dense.sizes and not (min_sizes or max_sizes or widths or heights)
+    sizes = () if has_only_fixed_sizes else _prior_sizes(min_sizes, max_sizes, ratios, is_max_last, widths, heights)
+    centre_shifts = read_shifts(shifts, len(sizes)) or ((0.0, 0.0),) * len(sizes)
+    return Shapes(dense.sizes + sizes, dense.shifts + centre_shifts, dense.dense)
 
 
 def read_shifts(value: object, priors: int) -> Sizes:
-    """Return an x and a y for each prior, or none at all, from pairs or from a flat list."""
+    """Return an `(x, y)` shift for each prior, from a list of pairs or a flat list. An empty list gives no shifts."""
     flat = [checks.number("shifts", number) for item in checks.items(value) for number in checks.items(item)]
     if len(flat) not in (0, 2 * priors):
         raise InputError(f"`shifts` has {len(flat)} numbers; expected an x and a y for each of {priors} priors")
@@ -148,28 +162,32 @@ def read_shifts(value: object, priors: int) -> Sizes:
 
 
 def _dense_shapes(sides: tuple[float, ...], densities: tuple[int, ...], ratios: tuple[float, ...]) -> Shapes:
-    """A size's copies are a whole number of pixels apart, and centred on the cell as nearly as that allows."""
+    """Return the priors for `fixed_sizes`.
+
+    The copies of one size are a whole number of pixels apart, and are centred on the cell as nearly as that allows.
+    """
     if len(sides) != len(densities):
         raise InputError(f"there are {len(sides)} `fixed_sizes` and {len(densities)} `densities`; give as many of each")
     sizes, shifts = [], []
     for side, density in zip(sides, densities, strict=True):
         gap = side // density
-        places = [gap * (at + 0.5) - side / 2 for at in range(density)]
-        for ratio, y, x in product(ratios, places, places):
+        offsets = [gap * (index + 0.5) - side / 2 for index in range(density)]
+        for ratio, y, x in product(ratios, offsets, offsets):
             sizes.append((side * math.sqrt(ratio), side / math.sqrt(ratio)))
             shifts.append((x, y))
     return Shapes(tuple(sizes), tuple(shifts), len(sizes))
 
 
-def _ratios(given: tuple[float, ...], flip: bool) -> list[float]:
+def _distinct_ratios(aspect_ratios: tuple[float, ...], flip: bool) -> list[float]:
+    """Return the aspect ratios without 1 and without duplicates. With `flip`, each is followed by its inverse."""
     ratios = [1.0]
-    for ratio in given:
+    for ratio in aspect_ratios:
         if all(abs(ratio - listed) >= 1e-6 for listed in ratios):
             ratios += [ratio, 1 / ratio] if flip else [ratio]
     return ratios[1:]
 
 
-def _shapes(
+def _prior_sizes(
     min_sizes: tuple[float, ...],
     max_sizes: tuple[float, ...],
     ratios: list[float],
@@ -177,6 +195,7 @@ def _shapes(
     widths: tuple[float, ...],
     heights: tuple[float, ...],
 ) -> Sizes:
+    """Return the width and height of each prior that does not come from `fixed_sizes`."""
     if bool(min_sizes) == bool(widths or heights) or (not min_sizes and (max_sizes or ratios)):
         raise InputError("give either `min_sizes`, with any `max_sizes` and `aspect_ratios`, or `widths` and `heights`")
     if len(widths) != len(heights):
@@ -184,10 +203,12 @@ def _shapes(
     if max_sizes and (len(max_sizes) != len(min_sizes) or any(np.less(max_sizes, min_sizes))):
         checks.refuse("max_sizes", list(max_sizes), f"one for each of `min_sizes` {list(min_sizes)}, and no smaller")
     shapes = list(zip(widths, heights, strict=True))
-    for at, size in enumerate(min_sizes):
-        between = [(side := math.sqrt(size * max_sizes[at]), side)] if max_sizes else []
-        oblongs = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
-        shapes += [(size, size), *(oblongs + between if max_last else between + oblongs)]
+    for index, size in enumerate(min_sizes):
+        others = [(size * math.sqrt(ratio), size / math.sqrt(ratio)) for ratio in ratios]
+        if max_sizes:
+            side = math.sqrt(size * max_sizes[index])
+            others.insert(len(others) if max_last else 0, (side, side))
+        shapes += [(size, size), *others]
     return tuple(shapes)
 
 
@@ -203,20 +224,26 @@ def priorgrid(
     device: DeviceChoice = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Move `(A, 4)` anchors, in pixels around the origin, to each cell of a grid.
+    """Return a copy of the anchors for each cell of a grid, shifted to that cell.
 
-    On each axis a `grid_size` of 0 means `feature_size`, and a `stride` of 0 means `input_size` over the
-    grid size. The result is `(GH·GW·A, 4)`, or `(GH, GW, A, 4)` without `flatten`.
+    `anchors` is `(A, 4)`, as x1, y1, x2, y2 in pixels around the origin. Along each axis, cell j shifts them by (j +
+    `offset`)·`stride`. A `grid_size` of 0 means `feature_size`, and a `stride` of 0 means `input_size` divided by the
+    grid size.
+
+    For a grid of GH by GW cells, the result is `(GH·GW·A, 4)` in input pixels. It is ordered by the cell's row, then
+    its column, then the anchor. If `flatten` is False, its shape is `(GH, GW, A, 4)`.
     """
-    is_half = getattr(anchors, "dtype", None) == np.float16
-    anchors = (arrays.activations if is_half else arrays.reals)("the anchor array", anchors)
+    if getattr(anchors, "dtype", None) == np.float16:
+        anchors = arrays.activations("the anchor array", anchors)
+    else:
+        anchors = arrays.reals("the anchor array", anchors)
     plan, shape = _grid_plan(anchors.shape, feature_size, input_size, grid_size, stride, offset, flatten)
     return execute(plan, [anchors], shape, device, out)[0]
 
 
-@remembered
+@cached_plan
 def _grid_plan(
-    anchors: Shape,
+    anchors_shape: Shape,
     feature_size: Pair,
     input_size: Pair | None,
     grid_size: Pair,
@@ -224,11 +251,10 @@ def _grid_plan(
     offset: Number,
     flatten: bool,
 ) -> tuple[PriorGrid, Shape]:
-    arrays.check_axes("the anchor array", anchors, "anchors", 4)
-    feature, grid = (
-        checks.size("feature_size", feature_size),
-        checks.pair("grid_size", grid_size, checks.index),
-    )
+    """Check the parameters of `priorgrid`, and return the plan and the shape of the result."""
+    arrays.check_axes("the anchor array", anchors_shape, "anchors", 4)
+    feature = checks.size("feature_size", feature_size)
+    grid = checks.pair("grid_size", grid_size, checks.index)
     height, width = grid[0] or feature[0], grid[1] or feature[1]
     stride_y, stride_x = checks.pair("stride", stride, checks.not_negative)
     if not (stride_y and stride_x):
@@ -236,6 +262,6 @@ def _grid_plan(
             raise InputError("the stride is not known; give `stride` or `input_size`")
         input_height, input_width = checks.size("input_size", input_size)
         stride_y, stride_x = stride_y or input_height / height, stride_x or input_width / width
-    count = anchors[0]
-    plan = PriorGrid(height, width, count, stride_y, stride_x, checks.number("offset", offset))
-    return plan, (height * width * count, 4) if flatten else (height, width, count, 4)
+    num_anchors = anchors_shape[0]
+    plan = PriorGrid(height, width, num_anchors, stride_y, stride_x, checks.number("offset", offset))
+    return plan, (height * width * num_anchors, 4) if flatten else (height, width, num_anchors, 4)

@@ -12,12 +12,14 @@ from detectpp.core.vocabulary import Sizes
 from detectpp.devices import DeviceChoice
 from detectpp.devices.selection import Method, Proposal, Suppression
 from detectpp.errors import InputError
-from detectpp.ops.execute import detect, in_image_order, limit, place
+from detectpp.ops.execute import checked_limit, deliver, detect, in_image_order
 
 
 class Proposals(NamedTuple):
-    rois: Tensor
-    scores: Tensor
+    """The result of `proposal`."""
+
+    rois: Tensor  # (R, 5): image, x1, y1, x2, y2
+    scores: Tensor  # (R,)
 
 
 def proposal(
@@ -41,16 +43,28 @@ def proposal(
     size_scale: Number = 1,
     device: DeviceChoice = None,
 ) -> Proposals:
-    """Turn `(N, 2A, H, W)` probabilities and `(N, 4A, H, W)` changes to anchors into regions of interest.
+    """Decode the outputs of a region proposal network, run NMS, and return the ROIs and scores as `Proposals`.
 
-    There is an anchor for each of `ratios` (height / width) and `scales`. `rois` has rows of
-    (image, x1, y1, x2, y2), by image and then rank. A `top_n` of -1 is no limit.
+    Each cell has A anchors: one for each of `ratios` (height / width) and each of `scales` (multiples of `base_size`),
+    ordered by ratio and then by scale. Cells are `feat_stride` pixels apart. The inputs are:
+
+    - `scores`: `(N, 2A, H, W)` probabilities. The first A channels are the background, and the last A the foreground.
+    - `deltas`: `(N, 4A, H, W)`, with dx, dy, dw, dh for each anchor. dx and dy are divided by `coordinate_scale`, and
+      dw and dh by `size_scale`.
+
+    A box is dropped if a side is < `min_size`·`image_scale`. In each image, the `pre_nms_top_n` best boxes enter NMS,
+    which suppresses those with IoU > `iou_threshold` and keeps up to `post_nms_top_n`; -1 means no limit. Both steps
+    add 1 to widths and heights. `clip_before_nms` clips the boxes to `input_size` − 1, and `clip_after_nms` to
+    `input_size`.
+
+    `rois` is `(R, 5)`, with rows of image, x1, y1, x2, y2, sorted by image and then by descending score. They are in
+    input pixels, or in fractions of the input if `normalize` is True.
     """
     scores, deltas = arrays.alike(
         arrays.activations("the score tensor", scores), arrays.activations("the delta tensor", deltas)
     )
     base = checks.positive("base_size", base_size)
-    anchors = _anchors(
+    anchors = _anchor_sizes(
         base, checks.several("ratios", ratios, checks.positive), checks.several("scales", scales, checks.positive)
     )
     arrays.check_axes("the score tensor", scores.shape, "batch", "channels", "height", "width")
@@ -63,7 +77,7 @@ def proposal(
     arrays.check_axes("the delta tensor", deltas.shape, batch, 2 * channels, height, width)
     input_height, input_width = checks.size("input_size", input_size)
     scale_y, scale_x = checks.pair("image_scale", image_scale, checks.positive)
-    least = checks.not_negative("min_size", min_size)
+    min_side = checks.not_negative("min_size", min_size)
     plan = Proposal(
         batch=batch,
         height=height,
@@ -76,16 +90,16 @@ def proposal(
         clip=bool(clip_before_nms),
         input_height=input_height,
         input_width=input_width,
-        min_height=least * scale_y,
-        min_width=least * scale_x,
+        min_height=min_side * scale_y,
+        min_width=min_side * scale_x,
     )
     rule = Suppression(
         Method.HARD,
         checks.fraction("iou_threshold", iou_threshold),
         math.nan,
         class_aware=False,
-        max_detections=limit("post_nms_top_n", post_nms_top_n),
-        pre_nms_top_k=limit("pre_nms_top_n", pre_nms_top_n),
+        max_detections=checked_limit("post_nms_top_n", post_nms_top_n),
+        pre_nms_top_k=checked_limit("pre_nms_top_n", pre_nms_top_n),
         pixel_offset=1,
     )
     inputs = [scores, deltas]
@@ -93,10 +107,11 @@ def proposal(
     sides = np.array([input_width, input_height] * 2, np.float32)
     boxes = kept["box"].clip(0, sides) if clip_after_nms else kept["box"]
     rois = np.column_stack([images, boxes / sides if normalize else boxes]).astype(np.float32)
-    return Proposals(place(inputs, rois), place(inputs, kept["score"]))
+    return Proposals(deliver(inputs, rois), deliver(inputs, kept["score"]))
 
 
-def _anchors(base: float, ratios: tuple[float, ...], scales: tuple[float, ...]) -> Sizes:
+def _anchor_sizes(base: float, ratios: tuple[float, ...], scales: tuple[float, ...]) -> Sizes:
+    """Return each anchor's width and height. As in Faster R-CNN, they are rounded before they are scaled."""
     widths = [math.floor(math.sqrt(base * base / ratio) + 0.5) for ratio in ratios]
     shapes = [(width, math.floor(width * ratio + 0.5)) for width, ratio in zip(widths, ratios, strict=True)]
     return tuple((width * scale, height * scale) for width, height in shapes for scale in scales)

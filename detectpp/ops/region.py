@@ -8,7 +8,7 @@ from detectpp.core.checks import Numbers, Pair
 from detectpp.devices import DeviceChoice
 from detectpp.devices.plans import Region, YoloDecode
 from detectpp.errors import InputError
-from detectpp.ops.execute import execute, remembered
+from detectpp.ops.execute import cached_plan, execute
 
 LAYOUTS = ("auto", "nchw", "nhwc")
 ANCHOR_UNITS = ("cells", "pixels")
@@ -26,10 +26,13 @@ def region(
     device: DeviceChoice = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Activate a YOLO head: centres and objectness by the sigmoid, classes by softmax or the sigmoid.
+    """Apply YOLO's activations to a raw head, and return a tensor of shape `(N, A·E, H, W)`.
 
-    `x` is `(N, A·E, H, W)` or `(N, H, W, A·E)`, where E is `coords + 1 + classes`. A is `num`, or
-    `len(mask)` if there is a mask and no softmax. The result is always `(N, A·E, H, W)`.
+    `x` is `(N, A·E, H, W)` or `(N, H, W, A·E)`. If its shape fits both, set `layout` to `nchw` or `nhwc`. A is the
+    number of anchors: `num`, or `len(mask)` if `softmax` is False and darknet's anchor mask is given.
+
+    Each anchor has E = `coords + 1 + classes` entries. The centre and the objectness get a sigmoid, and the sizes are
+    copied. The classes get a softmax, or a sigmoid if `softmax` is False.
     """
     x = arrays.activations("the tensor", x)
     plan = _plan(x.shape, classes, num, mask, coords, softmax, layout)
@@ -53,53 +56,63 @@ def yolo_decode(
     device: DeviceChoice = None,
     out: Tensor | None = None,
 ) -> Tensor:
-    """Decode every cell and anchor of a raw YOLO head, taken as by `region`.
+    """Decode a raw YOLO head, and return a box and scores for every cell and anchor, with no threshold and no NMS.
 
-    `anchors` are `num` pairs of `(width, height)`, in `cells` or in `pixels` of `input_size`. The result is
-    `(N, H·W·A, 5 + classes)`: cx, cy, w and h in fractions of the input, objectness, and class scores.
+    `x`, `classes`, `num`, `mask`, `softmax` and `layout` are as in `region`. `anchors` has `num` pairs of
+    `(width, height)`. `anchor_units` says whether they are in grid `cells`, or in `pixels` of `input_size`. `scale_xy`
+    scales each box's offset from the centre of its cell, as in YOLOv4.
+
+    The result is `(N, H·W·A, 5 + classes)`, ordered by the cell's row, then its column, then the anchor. A row has cx,
+    cy, w and h in fractions of the input, the objectness, and each class's probability times the objectness.
     """
     x = arrays.activations("the tensor", x)
     if coords != 4:
         checks.refuse("coords", coords, "4, for a box")
-    used = _anchors_used(num, mask, softmax)
+    anchor_indices = _anchors_used(num, mask, softmax)
     sizes = checks.anchor_sizes("anchors", anchors)
     if len(sizes) != num:
         raise InputError(f"`anchors` has {len(sizes)} pairs, but `num` is {num}; give one pair for each")
-    checks.mask_within(used, num)
+    checks.mask_within(anchor_indices, num)
     layer = _plan(x.shape, classes, num, mask, coords, softmax, layout)
     in_cells = checks.choice("anchor_units", anchor_units, ANCHOR_UNITS) == "cells"
     height, width = (layer.height, layer.width) if in_cells else checks.size("input_size", input_size)
-    fractions = tuple((sizes[anchor][0] / width, sizes[anchor][1] / height) for anchor in used)
+    fractions = tuple((sizes[anchor][0] / width, sizes[anchor][1] / height) for anchor in anchor_indices)
     plan = YoloDecode(layer, fractions, checks.positive("scale_xy", scale_xy))
     shape = (layer.batch, layer.height * layer.width * layer.num_anchors, layer.entries)
     return execute(plan, [x], shape, device, out)[0]
 
 
-@remembered
+@cached_plan
 def _anchors_used(num: int, mask: Numbers, softmax: bool) -> Sequence[int]:
-    every, masked = range(checks.whole("num", num)), checks.several("mask", mask, checks.index)
-    return masked if masked and not softmax else every
+    """Return the indices of the head's anchors. The anchor mask applies only without a softmax."""
+    all_anchors, anchor_mask = range(checks.whole("num", num)), checks.several("mask", mask, checks.index)
+    return anchor_mask if anchor_mask and not softmax else all_anchors
 
 
-@remembered
+@cached_plan
 def _plan(shape: Shape, classes: int, num: int, mask: Numbers, coords: int, softmax: bool, layout: str) -> Region:
+    """Check the parameters of `region`, find the channel axis, and return the plan."""
     anchors = len(_anchors_used(num, mask, softmax))
     coords = checks.whole("coords", coords, least=2)
     entries = coords + 1 + checks.whole("classes", classes)
     arrays.check_axes("the tensor", shape, "batch", "channels", "height", "width")
-    lengths = {"nchw": shape[1], "nhwc": shape[3]}
+    channels_by_layout = {"nchw": shape[1], "nhwc": shape[3]}
     if checks.choice("layout", layout, LAYOUTS) != "auto":
-        lengths = {layout: lengths[layout]}
-    fitting = [name for name, length in lengths.items() if length == anchors * entries]
-    if len(fitting) > 1:
+        channels_by_layout = {layout: channels_by_layout[layout]}
+    layouts = [name for name, length in channels_by_layout.items() if length == anchors * entries]
+    if len(layouts) > 1:
         raise InputError(f"shape {shape} fits both nchw and nhwc; say which with `layout`")
-    if not fitting:
-        counts = [n // anchors - coords - 1 for n in lengths.values() if n % anchors == 0]
-        hint = f"try `classes` {max(counts)}" if max(counts, default=0) > 0 else "check `num`, `mask` and `layout`"
+    if not layouts:
+        class_counts = [n // anchors - coords - 1 for n in channels_by_layout.values() if n % anchors == 0]
+        fix = (
+            f"try `classes` {max(class_counts)}"
+            if max(class_counts, default=0) > 0
+            else "check `num`, `mask` and `layout`"
+        )
         raise InputError(
             f"shape {shape} has no channel axis of {anchors * entries}, "
-            f"which {anchors} anchors and {classes} classes need; {hint}"
+            f"which {anchors} anchors and {classes} classes need; {fix}"
         )
-    channels_last = fitting == ["nhwc"]
+    channels_last = layouts == ["nhwc"]
     height, width = shape[1:3] if channels_last else shape[2:]
     return Region(shape[0], anchors, entries, height, width, coords, bool(softmax), channels_last)

@@ -1,4 +1,7 @@
-"""The program that checks one driver for `devices/drivers/verdicts.py`. It takes an identity, and prints a verdict."""
+"""Checks one driver in a separate process, for `devices/drivers/verdicts.py`.
+
+Its argument is a device's identity. It prints the `Verdict` as one line of JSON.
+"""
 
 import json
 import sys
@@ -10,28 +13,29 @@ from detectpp.errors import DeviceError
 from detectpp.selfcheck import cases
 
 
-def judge(identity: str) -> Verdict:
-    """The verdict on a device, which its first fault decides."""
+def check_identity(identity: str) -> Verdict:
+    """Find the device with this identity, check it, and return the verdict."""
     for device in discovery.listed():
         if identity == device.identity or (identity == INSTALLED and device.installed and device.kind == "cpu"):
-            return _judge_device(device)
-    return Verdict(identity, discovery.why_unlisted() or "its device is not listed", is_lasting=False)
+            return _check_device(device)
+    return Verdict(identity, discovery.why_unlisted() or "its device is not listed", is_cacheable=False)
 
 
-def _judge_device(device: discovery.Listed) -> Verdict:
+def _check_device(device: discovery.Listed) -> Verdict:
+    """Run the checks until the first fault, and return the verdict."""
     try:
         fault = next(cases.find_faults(device.start()), None)
     except DeviceError as error:
         fault = cases.Fault(str(error), error)
-    return Verdict(device.identity, fault.text, _is_lasting(fault.error)) if fault else Verdict(device.identity)
+    return Verdict(device.identity, fault.text, _is_cacheable(fault.error)) if fault else Verdict(device.identity)
 
 
-def _is_lasting(error: DeviceError | None) -> bool:
-    """Return True for a wrong result, and for a failed build that no shortage explains."""
+def _is_cacheable(error: DeviceError | None) -> bool:
+    """Return True if the fault would happen again: a wrong result, or a failed build with enough resources."""
     if error is None or isinstance(error, WrongResultError):
         return True
     return bool(error.log) and not may_be_shortage(error.log)
 
 
 if __name__ == "__main__":
-    print(f"\n{json.dumps(judge(sys.argv[1])._asdict())}", flush=True)
+    print(f"\n{json.dumps(check_identity(sys.argv[1])._asdict())}", flush=True)

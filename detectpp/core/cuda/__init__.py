@@ -1,1 +1,1 @@
-"""Arrays in CUDA memory, from torch, CuPy and other libraries. Nothing here needs OpenCL."""
+"""Reads and creates arrays in CUDA memory, for torch, CuPy and other libraries. This package does not use OpenCL."""

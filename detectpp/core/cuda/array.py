@@ -1,4 +1,4 @@
-"""An array in CUDA memory, as the rest of detectpp sees it."""
+"""Defines `CudaArray`, which represents any library's CUDA array inside detectpp."""
 
 import math
 from dataclasses import dataclass, replace
@@ -7,39 +7,42 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
-from detectpp.core.array_types import Array, Shape, too_wide
+from detectpp.core.array_types import Array, Shape, int32_overflow_error
 from detectpp.core.cuda import dlpack, driver
 from detectpp.core.cuda.driver import Copy
 
 BFLOAT16 = np.dtype("V2")
-"""NumPy has no such type, so this stands for it."""
+"""A placeholder dtype, because NumPy has no bfloat16."""
 
 
 class Strides(NamedTuple):
-    """How values are stored, where kernels cannot read them as they are."""
+    """The storage of an array that kernels cannot read directly, because of its strides or its dtype."""
 
     dtype: np.dtype[Any]
     shape: Shape  # without axes of 1
-    steps: Shape  # in values
-    first: int = 0  # how many values, in row-major order, come before the array's own
+    steps: Shape  # the strides, in values and not bytes
+    first: int = 0  # the row-major index at which the array starts, if it is a slice
 
     def reach(self) -> tuple[int, int]:
-        """How many stored values lie before the one at index 0, and how many from the lowest to the highest."""
+        """Return how many values are stored before index 0, and how many from the lowest address to the highest."""
         ends = [(length - 1) * step for length, step in zip(self.shape, self.steps, strict=True)]
         return -sum(min(end, 0) for end in ends), 1 + sum(map(abs, ends))
 
 
 @dataclass(eq=False, slots=True)
 class CudaArray:
-    """Values in row-major order. With `strided`, they are stored otherwise, and are repacked when they are read."""
+    """An array in CUDA memory, whose values are presented in row-major order.
+
+    If `strided` is set, the values are stored in another order or dtype, and are repacked when they are read.
+    """
 
     address: int
     shape: Shape
     dtype: np.dtype[Any]
-    ordinal: int  # of the card
-    stream: int  # on which the values are being made
-    like: Any  # the caller's array, or its type for a result
-    owner: object = None  # what else must live, for the memory to last
+    ordinal: int  # CUDA's number for the card
+    stream: int  # the CUDA stream that produces the values
+    like: Any  # the caller's array; for a result, the type of array to return
+    owner: object = None  # another object that must stay alive to keep the memory valid
     strided: Strides | None = None
     name: str = "an array"
 
@@ -57,35 +60,44 @@ class CudaArray:
         return self.shape[0]
 
     def read_as(self, name: str, dtype: np.dtype[Any]) -> Self:
+        """Return an array on the same memory that is converted to `dtype` when read. `name` is for errors."""
         if dtype == self.dtype:
             return self
         return replace(self, dtype=dtype, strided=self.strided or Strides(self.dtype, (self.size,), (1,)), name=name)
 
     def reshape(self, *shape: int) -> Self:
+        """Return an array with this shape, on the same memory. One length may be -1."""
         rest = math.prod(length for length in shape if length != -1)
         return replace(self, shape=tuple(self.size // rest if length == -1 else length for length in shape))
 
-    def __getitem__(self, which: int | slice) -> Self:
-        """One row, or a run of rows, without a copy."""
-        rows, inner = range(len(self))[which], self.shape[1:]
-        start, shape = (rows, inner) if isinstance(rows, int) else (rows.start, (len(rows), *inner))
-        skipped = start * math.prod(inner)
+    def __getitem__(self, key: int | slice) -> Self:
+        """Return one row, or consecutive rows, without a copy."""
+        rows, row_shape = range(len(self))[key], self.shape[1:]
+        if isinstance(rows, int):
+            start, shape = rows, row_shape
+        else:
+            start, shape = rows.start, (len(rows), *row_shape)
+        skipped = start * math.prod(row_shape)
         if not self.strided:
             return replace(self, shape=shape, address=self.address + skipped * self.dtype.itemsize)
-        dtype, (_, *others), steps, first = self.strided  # its outer axis is cut too, so that less is copied
-        outer, first = divmod(first + skipped, each := math.prod(others))
-        strided = Strides(dtype, (-(-(first + math.prod(shape)) // each), *others), steps, first)
-        return replace(self, shape=shape, address=self.address + outer * steps[0] * dtype.itemsize, strided=strided)
+        # Slice the outer axis of the storage too, so that less has to be copied.
+        dtype, (_, *inner_shape), steps, first = self.strided
+        inner_size = math.prod(inner_shape)
+        outer_start, first = divmod(first + skipped, inner_size)
+        outer_length = -(-(first + math.prod(shape)) // inner_size)
+        strided = Strides(dtype, (outer_length, *inner_shape), steps, first)
+        address = self.address + outer_start * steps[0] * dtype.itemsize
+        return replace(self, shape=shape, address=address, strided=strided)
 
     def extent(self) -> tuple[int, int]:
-        """The lowest address of the stored values, and the bytes from there to their end."""
+        """Return the start address and the size in bytes of the memory that holds the stored values."""
         if not self.strided:
             return self.address, self.nbytes
         before, count = self.strided.reach()
         return self.address - before * self.strided.dtype.itemsize, count * self.strided.dtype.itemsize
 
     def get(self) -> Array:
-        """A copy on the host."""
+        """Return a copy on the host."""
         if not self.size:
             return np.empty(self.shape, self.dtype)
         address, size = self.extent()
@@ -101,15 +113,15 @@ class CudaArray:
         with np.errstate(over="ignore"):
             values = stored.astype(self.dtype, copy=False)
         if self.dtype.kind == "i" and (values != stored).any():
-            raise too_wide(self.name)
+            raise int32_overflow_error(self.name)
         return values
 
-    def __setitem__(self, everything: object, values: Array) -> None:
-        """`array[...] = values`, from a host array of the same shape."""
+    def __setitem__(self, key: object, values: Array) -> None:
+        """Copy a host array of the same shape over the whole array. The key is ignored: write `array[...] = values`."""
         values = np.ascontiguousarray(values, self.dtype)
         driver.card(self.ordinal).copy([Copy(self.address, values.ctypes.data, self.nbytes, self.stream)])
 
-    # A result is handed to other libraries by the protocols below. It is complete, so they have no stream to wait for.
+    # Other libraries receive a result through these protocols. It is complete, so there is no stream to wait for.
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Reading and making DLPack's capsules."""
+"""Reads and creates DLPack capsules."""
 
 import ctypes
 from ctypes import POINTER, c_int32, c_int64, c_uint8, c_uint16, c_uint64
@@ -10,7 +10,7 @@ import numpy as np
 from detectpp.core.array_types import Shape
 
 CUDA = 2
-"""DLPack's number for a card's own memory."""
+"""DLPack's device type for CUDA memory."""
 
 _KINDS = {0: "int", 1: "uint", 2: "float", 4: "bfloat", 5: "complex"}
 _BOOL = 6
@@ -20,7 +20,7 @@ _contents = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p
 
 
 class _Tensor(ctypes.Structure):
-    """`DLTensor`, with which a capsule's contents begin."""
+    """DLPack's `DLTensor` struct, which is at the start of a capsule's contents."""
 
     _fields_ = (
         ("data", c_uint64),
@@ -37,14 +37,16 @@ class _Tensor(ctypes.Structure):
 
 
 class Contents(NamedTuple):
+    """The array that a capsule describes."""
+
     address: int
     shape: Shape
-    steps: Shape | None  # in values. None for row-major order
+    steps: Shape | None  # the strides in values, or None for row-major order
     type_name: str
 
 
 def read(capsule: object) -> Contents:
-    """The capsule is not used up, so it keeps the memory for as long as it lives."""
+    """Return the array that a capsule describes. The capsule is not consumed, so it still owns the memory."""
     tensor = _Tensor.from_address(_contents(capsule, b"dltensor"))
     name = "bool" if tensor.code == _BOOL else f"{_KINDS.get(tensor.code, 'unknown')}{tensor.bits}"
     return Contents(
@@ -56,10 +58,10 @@ def read(capsule: object) -> Contents:
 
 
 def make(address: int, shape: Shape, dtype: np.dtype[Any], ordinal: int, owner: object) -> object:
-    """A capsule for row-major memory on a card, which keeps `owner` alive.
+    """Return a capsule for a row-major array in CUDA memory. The capsule keeps `owner` alive.
 
-    A capsule needs a deleter in C, and NumPy has one. So NumPy makes the capsule, as if the address were the host's,
-    and the device is corrected afterwards. Nothing reads the values meanwhile.
+    A capsule needs a deleter written in C, and NumPy has one. So NumPy creates the capsule as if the address were in
+    host memory, and the device fields are corrected afterwards. Nothing reads the values in between.
     """
     interface = {"version": 3, "data": (address, False), "shape": shape, "typestr": dtype.str}
     capsule = np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).__dlpack__()

@@ -1,6 +1,8 @@
-"""Arrays in CUDA memory, such as torch's and CuPy's, worked on by the OpenCL kernels without leaving their card.
+"""Runs the OpenCL kernels on CUDA arrays, such as torch's and CuPy's, without copying them to the host.
 
-OpenCL cannot read the memory that those libraries allocate, but both can use memory that was made to be shared. So an
-input is copied to such memory on the card, and a result is written there and lent to the caller's library.
-CUDA's driver is called only to allocate, copy and wait. Nothing here is imported until an array needs it.
+OpenCL cannot read the memory that those libraries allocate, but both APIs can use memory that was allocated for
+sharing. So each input is copied to shared memory on the same card. Each result is written to shared memory, and the
+caller's library gets an array that points to it.
+
+The CUDA driver is called only to allocate, copy and wait. This package is imported only when a CUDA array is used.
 """

@@ -1,4 +1,4 @@
-"""The OpenCL device that is a CUDA array's own card, and room for results there."""
+"""Finds the OpenCL device for a CUDA array's card, and allocates results on that card."""
 
 import math
 from collections.abc import Sequence
@@ -19,11 +19,14 @@ from detectpp.devices.drivers import discovery
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.errors import DeviceError, InputError
 
-_OPENING = Lock()
+_OPEN_LOCK = Lock()
 
 
-def holder_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
-    """The card that holds the arrays, unless another device was asked for."""
+def device_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
+    """Return the OpenCL device for the card that holds the arrays.
+
+    Raises `InputError` if they are not all CUDA arrays on one card, or if `choice` names another device.
+    """
     for array in arrays:
         if type(array) is not CudaArray:
             raise InputError("CUDA arrays and `pyopencl.array` arrays cannot be mixed; pass one kind")
@@ -38,24 +41,26 @@ def holder_of(arrays: Sequence[Tensor], choice: str | int | Device) -> OpenCL:
 
 
 def empty_like(array: CudaArray, shape: Shape, dtype: DTypeLike) -> CudaArray:
-    """Room for a result, on the array's card."""
+    """Return an uninitialised array for a result, in shared memory on the same card as `array`."""
     runtime, dtype = _device(array.ordinal).runtime, np.dtype(dtype)
     assert isinstance(runtime, SharingRuntime)
-    loan = runtime.blocks.lend(math.prod(shape) * dtype.itemsize)
-    return CudaArray(loan.block.address, shape, dtype, array.ordinal, array.stream, type(array.like), loan)
+    memory = runtime.shared_pool.take_for_result(math.prod(shape) * dtype.itemsize)
+    return CudaArray(memory.allocation.address, shape, dtype, array.ordinal, array.stream, type(array.like), memory)
 
 
 def _device(ordinal: int) -> OpenCL:
-    with _OPENING:
+    """Return the device for a card. The lock stops two threads from both opening it."""
+    with _OPEN_LOCK:
         return _open(ordinal)
 
 
 @cache
 def _open(ordinal: int) -> OpenCL:
-    """CUDA and OpenCL may number the cards differently, so they are matched by UUID."""
+    """Open the OpenCL device for a card. The two are matched by UUID, because OpenCL may number cards differently."""
     with stage("start the device"):
         card = driver.card(ordinal)
-        listed = next((one for one in discovery.listed() if sharing.uuid_of(one.handle) == card.uuid()), None)
+        matches = (device for device in discovery.listed() if sharing.uuid_of(device.handle) == card.uuid())
+        listed = next(matches, None)
         if listed is None:
             raise DeviceError(
                 f"no OpenCL driver lists CUDA card {ordinal}; install NVIDIA's, and in a container also put the line "

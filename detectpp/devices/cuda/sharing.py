@@ -1,4 +1,4 @@
-"""The OpenCL calls that pyopencl lacks: a device's UUID, importing memory, and taking turns with CUDA to use it."""
+"""Makes the OpenCL calls that pyopencl lacks: reading a UUID, and importing, acquiring and releasing CUDA memory."""
 
 import ctypes
 import os
@@ -16,27 +16,32 @@ EXTENSION = "cl_khr_external_memory_opaque_fd"
 _DEVICE_UUID, _DESCRIPTOR, _DEVICE_LIST = 0x106A, 0x2060, 0x2051
 
 Handover = ctypes.CFUNCTYPE(c_int, c_void_p, c_uint, ctypes.POINTER(c_void_p), c_uint, c_void_p, c_void_p)
-"""The type of acquire and of release: the queue, a count and the buffers, a count and events to wait for, an event."""
+"""The C type of the acquire and release functions: queue, buffer count, buffers, event count, events, new event."""
 
 
 @cache
 def _loader() -> ctypes.CDLL:
-    """Symbols are also sought in the libraries that pyopencl is linked to, so this finds the loader that it uses."""
+    """Return a library handle through which the functions of pyopencl's OpenCL loader can be called.
+
+    It is pyopencl's extension module. A symbol lookup also searches the libraries that the module is linked to.
+    """
     return ctypes.CDLL(cl._cl.__file__)
 
 
 def uuid_of(device: cl.Device) -> bytes | None:
+    """Return the device's UUID, or None if its driver does not report one."""
     uuid = ctypes.create_string_buffer(16)
     failed = _loader().clGetDeviceInfo(c_void_p(device.int_ptr), _DEVICE_UUID, c_size_t(len(uuid)), uuid, None)
     return None if failed else uuid.raw
 
 
 def is_offered_by(device: cl.Device) -> bool:
+    """Return True if the device has the extension that imports external memory."""
     return EXTENSION in device.extensions.split()
 
 
 def imported(context: cl.Context, descriptor: int, size: int) -> cl.Buffer:
-    """The memory as a buffer. The driver takes over the descriptor."""
+    """Import CUDA memory by its file descriptor, and return an OpenCL buffer. The driver then owns the descriptor."""
     create, error = getattr(_loader(), "clCreateBufferWithProperties", None), c_int()
     if create is None:
         os.close(descriptor)
@@ -60,7 +65,7 @@ def extension_address(platform: cl.Platform, name: str) -> int | None:
 
 
 class Ownership:
-    """Passes imported buffers between CUDA and one OpenCL queue, which may use a buffer only while it holds it."""
+    """The imported buffers that one OpenCL queue has acquired from CUDA. The queue may use only those."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
         addresses = [
@@ -74,14 +79,20 @@ class Ownership:
         self._held: ctypes.Array[c_void_p] | None = None
 
     def acquire(self, handles: Collection[int]) -> None:
-        """Enqueue taking buffers from CUDA, whose work on them must have finished. The queue must hold no others."""
+        """Enqueue a command that acquires buffers from CUDA.
+
+        CUDA's work on them must have finished, and the queue must not hold any other buffers.
+        """
         buffers = (c_void_p * len(handles))(*handles)
         if code := self._acquire(self._queue, len(buffers), buffers, 0, None, None):
             raise DeviceError(f"the OpenCL driver cannot acquire CUDA memory (error {code})")
         self._held = buffers
 
     def release(self) -> bool:
-        """Enqueue giving back what is held, and return True if anything was. CUDA may use it once the queue is done."""
+        """Enqueue a command that releases the acquired buffers, and return True if there were any.
+
+        CUDA may use them once the queue has finished.
+        """
         buffers, self._held = self._held, None
         if buffers is None:
             return False

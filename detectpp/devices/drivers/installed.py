@@ -1,6 +1,6 @@
-"""The driver that `detectpp devices --install` puts in the user's data folder: where it is, and how to get one.
+"""Locates and loads the driver that `detectpp devices --install` puts in the user's data folder.
 
-It is PoCL on Linux, and Intel's driver for CPUs on Windows.
+That driver is PoCL on Linux, and Intel's CPU driver on Windows. This module also words the advice on getting one.
 """
 
 import ctypes
@@ -14,12 +14,12 @@ from platformdirs import user_data_path
 from detectpp.core.shell import command_line
 
 CANDIDATE_VARIABLE = "DETECTPP_CANDIDATE_DRIVER"
-"""Names a library to use as the installed one. The installer sets it, to check a driver before other runs see it."""
+"""A variable that overrides the installed library. The installer sets it to check a driver before others use it."""
 
 NAME = "intel" if sys.platform == "win32" else "pocl"
 
 SHARED_NAME = "intelocl64.dll" if sys.platform == "win32" else "libpocl.so.2"
-"""The name under which the system knows any copy of the driver's library, once it is loaded."""
+"""The name by which the operating system finds a loaded copy of the driver's library, from any folder."""
 
 
 def icd_file() -> Path:
@@ -47,7 +47,7 @@ def is_any_copy_loaded() -> bool:
 
 
 def is_displaced() -> bool:
-    """Return True if another copy of the driver was loaded first. The two would clash."""
+    """Return True if another copy of the driver was loaded first. Loading the installed one would then conflict."""
     return library() is not None and is_any_copy_loaded() and not is_loaded()
 
 
@@ -92,7 +92,7 @@ def other_way() -> str | None:
 
 
 def advice() -> str:
-    """Return the fix for lacking a driver. It ends a message, so that a command in it is easy to copy."""
+    """Return advice on getting a driver. Put it last in a message, so that its command is easy to copy."""
     return other_way() or f"get a current CPU driver with: {install_command()}"
 
 

@@ -1,6 +1,6 @@
-"""Installing a CPU driver. Only `devices --install` calls this, and no other code uses the network.
+"""Installs a CPU driver. Only `devices --install` calls this, and no other code uses the network.
 
-Each attempt has a folder of its own, which no other run knows of until the driver in it has passed its check.
+Each attempt uses a new folder. Other processes do not see that folder until the driver in it has passed its check.
 """
 
 import logging
@@ -23,14 +23,14 @@ log = logging.getLogger("detectpp")
 
 
 def install(show_progress: bool) -> None:
-    """Install the driver and check it, unless the one that is there passes the check."""
+    """Download and check the driver, unless one is already installed and passes the check."""
     icd_file = installed.icd_file()
     try:
         icd_file.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(icd_file.with_name("lock")):
             try:
-                if not _is_sound():
-                    _replace(icd_file, show_progress)
+                if not _installed_driver_passes():
+                    _install_new_driver(icd_file, show_progress)
             finally:
                 _remove_unused(icd_file.parent)
     except OSError as error:
@@ -40,7 +40,8 @@ def install(show_progress: bool) -> None:
         ) from error
 
 
-def _is_sound() -> bool:
+def _installed_driver_passes() -> bool:
+    """Return True if a driver is installed and passes the check."""
     if not (library := installed.library()):
         return False
     log.info("checking the driver that is already installed")
@@ -49,21 +50,22 @@ def _is_sound() -> bool:
     return not fault
 
 
-def _replace(icd_file: Path, show_progress: bool) -> None:
+def _install_new_driver(icd_file: Path, show_progress: bool) -> None:
+    """Download a driver into a new folder and check it. If it passes, atomically point `icd_file` at it."""
     prefix = icd_file.with_name(f"{installed.NAME}-{os.urandom(4).hex()}")
     prefix.mkdir()
     library = download(prefix, show_progress)
     log.info("checking every kernel on it, which can take a minute")
     if fault := verdicts.check_library(library).fault:
         raise DeviceError(f"the downloaded driver fails here ({fault}), so it was not kept; try another OpenCL driver")
-    draft = prefix / icd_file.name
-    draft.write_bytes(os.fsencode(library))
-    draft.replace(icd_file)
+    temporary_file = prefix / icd_file.name
+    temporary_file.write_bytes(os.fsencode(library))
+    temporary_file.replace(icd_file)
     log.info("installed the driver in %s", icd_file.parent)
 
 
 def _remove_unused(folder: Path) -> None:
-    """Remove what failed, was replaced or was interrupted."""
+    """Delete the folders of drivers that failed, were replaced, or were only partly downloaded."""
     in_use = Path(installed.library() or "").resolve()
     for prefix in folder.glob(f"{installed.NAME}-*"):
         if not in_use.is_relative_to(prefix.resolve()):

@@ -1,4 +1,4 @@
-"""Downloading Intel's OpenCL driver for CPUs from PyPI, for Windows. It also runs on AMD's processors."""
+"""Downloads Intel's OpenCL CPU driver from PyPI, for Windows. The driver also runs on AMD processors."""
 
 import logging
 import subprocess
@@ -13,21 +13,21 @@ _PACKAGE = "intel-opencl-rt"
 
 
 def download(prefix: Path, show_progress: bool) -> str:
-    """Put the driver in an empty folder, and return the path of its library."""
+    """Download the driver into the empty folder `prefix`, and return the path of its library."""
     log.info("downloading %s (about 120 MB), which is under Intel's own licence", _PACKAGE)
     command = [*installed.pip_install(), "--target", str(prefix), "--only-binary", ":all:", _PACKAGE]
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             command,
-            cwd=prefix,  # or `python -m pip` would run a pip.py in the user's working folder
+            cwd=prefix,  # otherwise `python -m pip` would run any pip.py in the user's working folder
             stdin=subprocess.DEVNULL,
             stdout=2 if show_progress else subprocess.DEVNULL,
             stderr=subprocess.PIPE,
         )
     except FileNotFoundError as error:
         raise DeviceError("downloading the driver needs pip or uv; get pip with: python -m ensurepip") from error
-    if done.returncode:
-        lines = done.stderr.decode(errors="replace").strip().splitlines() or [f"status {done.returncode}"]
+    if process.returncode:
+        lines = process.stderr.decode(errors="replace").strip().splitlines() or [f"status {process.returncode}"]
         reason = next((line for line in lines if line.lower().startswith("error")), lines[-1])
         raise DeviceError(f"cannot download the driver ({reason.strip()}); check the network and the disk")
     library = next(prefix.rglob(installed.SHARED_NAME), None)

@@ -1,7 +1,8 @@
-"""Asking the OpenCL loader for its drivers, with the installed one added and without two that clash.
+"""Gets the drivers from the OpenCL loader, adding the installed driver and leaving out copies that conflict.
 
-The loader opens every driver that it finds, once in a process. Two copies of PoCL share the libraries that they link
-by name, such as LLVM, and the second copy aborts as it is opened. The embedded PoCL has private names, and is safe.
+The loader opens every driver that it finds, once in each process. Two copies of PoCL would share the libraries that
+they link by name, such as LLVM, and the second copy aborts when it is opened. The embedded PoCL's libraries have unique
+names, so it does not conflict.
 """
 
 import os
@@ -23,28 +24,28 @@ _PYOPENCL = Path(cl.__file__).parent
 
 def list_devices() -> dict[cl.Platform, list[cl.Device]]:
     """Return each driver's platform with its devices. This starts the drivers."""
-    found: dict[cl.Platform, list[cl.Device]] = {}
+    devices: dict[cl.Platform, list[cl.Device]] = {}
     # The loader in pyopencl's wheel finds the embedded driver through PYOPENCL_HOME.
     with host.preserved(), host.variables({"PYOPENCL_HOME": str(_PYOPENCL), **pocl.settings()}):
         for platform in _windows_platforms() if sys.platform == "win32" else _posix_platforms():
-            found[platform] = []
+            devices[platform] = []
             with suppress(cl.Error):
-                found[platform] = list(platform.get_devices())
-    return found
+                devices[platform] = list(platform.get_devices())
+    return devices
 
 
 def _loader_platforms() -> list[cl.Platform]:
     try:
         return list(cl.get_platforms())
-    except cl.Error:  # how the loader says that there are none
+    except cl.Error:  # the loader reports an error if there is no platform
         return []
 
 
 def _windows_platforms() -> list[cl.Platform]:
-    """Return the loader's platforms, and the installed driver's.
+    """Return the installed driver's platform, followed by the loader's platforms.
 
-    In an elevated process the loader ignores its variables. So the driver is asked for its platform directly. That is
-    enough, because the loader passes each call on by a table that the platform itself holds.
+    In an elevated process, the loader ignores its environment variables. So the platform is taken directly from the
+    driver. That is enough, because the loader forwards each call through a dispatch table that the platform holds.
     """
     platforms = _loader_platforms()
     with suppress(OSError):
@@ -54,22 +55,22 @@ def _windows_platforms() -> list[cl.Platform]:
 
 
 def _posix_platforms() -> list[cl.Platform]:
-    """Return the loader's platforms, among them the installed driver's and at most one PoCL's."""
-    ours = installed.library() if _installed_driver_loads() else None
-    others = [library for library in _libraries_in_view() if library != ours]
-    pocls = [library for library in others if Path(library).name.startswith("libpocl.so")]
-    if ours:
-        if not pocls and _has_own_loader():  # conda's loader does not read this variable
-            with host.variables({_LIBRARIES: os.pathsep.join([*_named_libraries(), ours])}):
+    """Return the loader's platforms, including the installed driver's. Load at most one PoCL besides the embedded."""
+    installed_library = installed.library() if _installed_driver_loads() else None
+    other_libraries = [library for library in _discoverable_libraries() if library != installed_library]
+    other_pocls = [library for library in other_libraries if Path(library).name.startswith("libpocl.so")]
+    if installed_library:
+        if not other_pocls and _has_own_loader():  # conda's loader does not read this variable
+            with host.variables({_LIBRARIES: os.pathsep.join([*_libraries_from_environment(), installed_library])}):
                 return _loader_platforms()
-        chosen = ours
-    elif pocls and installed.is_any_copy_loaded():
-        chosen = installed.SHARED_NAME  # which stands for the copy that is in the process already
-    elif len(pocls) > 1:
-        chosen = pocls[0]
+        chosen_pocl = installed_library
+    elif other_pocls and installed.is_any_copy_loaded():
+        chosen_pocl = installed.SHARED_NAME  # this name resolves to the copy that is already loaded
+    elif len(other_pocls) > 1:
+        chosen_pocl = other_pocls[0]
     else:
         return _loader_platforms()
-    with _showing_only([chosen, *(library for library in others if library not in pocls)]):
+    with _showing_only([chosen_pocl, *(library for library in other_libraries if library not in other_pocls)]):
         return _loader_platforms()
 
 
@@ -81,17 +82,17 @@ def _installed_driver_loads() -> bool:
 
 
 def _has_own_loader() -> bool:
-    """Return True for PyPI's pyopencl, whose wheel holds a loader."""
+    """Return True for PyPI's pyopencl, whose wheel includes an OpenCL loader."""
     return (_PYOPENCL / ".libs").is_dir()
 
 
-def _named_libraries() -> list[str]:
+def _libraries_from_environment() -> list[str]:
     return [library for library in os.environ.get(_LIBRARIES, "").split(os.pathsep) if library]
 
 
-def _libraries_in_view() -> list[str]:
-    """Return the libraries that the loader would open if left to itself, apart from the embedded driver."""
-    libraries, vendors = _named_libraries(), os.environ.get(_VENDORS)
+def _discoverable_libraries() -> list[str]:
+    """Return the libraries that the loader would open by default, apart from the embedded driver."""
+    libraries, vendors = _libraries_from_environment(), os.environ.get(_VENDORS)
     folder = Path(os.environ.get("OPENCL_VENDOR_PATH") or _default_folder())
     if not vendors or os.path.isdir(vendors):
         files = sorted(Path(vendors or folder).glob("*.icd"))
@@ -113,7 +114,7 @@ def _default_folder() -> str:
 
 @contextmanager
 def _showing_only(libraries: list[str]) -> Iterator[None]:
-    """Make the loader find these libraries in place of the system's drivers, if it starts inside the block."""
+    """Make the loader find these libraries instead of the system's drivers, if it starts in the `with` body."""
     from tempfile import TemporaryDirectory  # slow to import, and seldom needed
 
     try:

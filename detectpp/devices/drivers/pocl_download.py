@@ -1,4 +1,4 @@
-"""Downloading conda-forge's PoCL, for Linux."""
+"""Downloads PoCL from conda-forge, for Linux."""
 
 import asyncio
 import logging
@@ -15,11 +15,11 @@ from detectpp.errors import DeviceError
 log = logging.getLogger("detectpp")
 
 _CHANNEL_VARIABLE = "DETECTPP_CONDA_CHANNEL"
-_NETWORK_SECONDS = 900  # for one file; the largest has about 40 MB
+_TIMEOUT_SECONDS = 900  # for one file; the largest has about 40 MB
 
 
 def download(prefix: Path, show_progress: bool) -> str:
-    """Put the driver in an empty folder, and return the path of its library."""
+    """Download the driver into the empty folder `prefix`, and return the path of its library."""
     asyncio.run(_download(prefix, show_progress))
     icd_file = next(prefix.rglob("pocl*.icd"), None)
     if icd_file is None:
@@ -30,10 +30,11 @@ def download(prefix: Path, show_progress: bool) -> str:
 
 
 async def _download(prefix: Path, show_progress: bool) -> None:
+    """Install PoCL, a linker and patchelf into `prefix`, as a conda environment."""
     channel, cache = os.environ.get(_CHANNEL_VARIABLE) or "conda-forge", prefix / "downloads"
     # PoCL links each kernel with ld, and finds the one in its own folder.
     packages = ["pocl-cpu >=7", f"ld_impl_{rattler.Subdir.current()}", "patchelf"]
-    client = rattler.Client(timeout=_NETWORK_SECONDS)
+    client = rattler.Client(timeout=_TIMEOUT_SECONDS)
     try:
         records = await rattler.solve(
             [channel],
@@ -56,12 +57,14 @@ async def _download(prefix: Path, show_progress: bool) -> None:
 
 
 def _keep_llvm_private(prefix: Path, library: str) -> None:
-    """Stop PoCL from lending its LLVM to the rest of the process.
+    """Patch PoCL's libraries so that its LLVM symbols are not visible to the rest of the process.
 
-    PoCL opens its device modules with RTLD_GLOBAL, which makes global everything that they depend on: its main
-    library, and through that LLVM. A library loaded later with an LLVM of its own then calls a mixture of the two and
-    crashes, as triton does when torchvision imports it. So the dependency is turned round. The main library loads the
-    modules, which still find its symbols, and opening them again makes nothing else global.
+    PoCL opens its device modules with RTLD_GLOBAL. That also makes their dependencies global: PoCL's main library, and
+    through it LLVM. A library that is loaded later with its own LLVM then calls a mixture of the two, and crashes.
+    Triton does so when torchvision imports it.
+
+    So this reverses the dependency. The main library now loads the modules, which still find its symbols. When PoCL
+    opens them again, nothing else becomes global.
     """
     for module in sorted(prefix.glob("lib/pocl/libpocl-devices-*.so")):
         for needed in _patchelf(prefix, "--print-needed", module).split():
@@ -71,7 +74,8 @@ def _keep_llvm_private(prefix: Path, library: str) -> None:
 
 
 def _patchelf(prefix: Path, *arguments: str | Path) -> str:
-    done = subprocess.run([prefix / "bin/patchelf", *arguments], capture_output=True, text=True)
-    if done.returncode:
-        raise DeviceError(f"cannot prepare the driver ({' '.join(done.stderr.split())}); try the system's own PoCL")
-    return done.stdout
+    """Run the downloaded patchelf, and return its output."""
+    process = subprocess.run([prefix / "bin/patchelf", *arguments], capture_output=True, text=True)
+    if process.returncode:
+        raise DeviceError(f"cannot prepare the driver ({' '.join(process.stderr.split())}); try the system's own PoCL")
+    return process.stdout

@@ -1,7 +1,8 @@
-"""Sparing a command the start of NVIDIA's driver, which takes longer than most commands' work.
+"""Lets a command skip starting NVIDIA's driver, which takes longer than the work of most commands.
 
-OpenCL starts every driver when it first lists devices, and lists them only once. So the cards are hidden only where an
-earlier command has left a note that a CPU device works.
+OpenCL starts every driver when it first lists the devices, and it lists them only once. So a process that hides the
+GPUs cannot use them later. They are hidden only if an earlier command left a marker file to say that a CPU device
+works.
 """
 
 import os
@@ -17,10 +18,13 @@ from detectpp.devices.opencl.device import OpenCL
 
 
 def first_working(choice: str) -> OpenCL:
-    """As `discovery.first_working`, for `auto` or `cpu`, in a process that will ask for no other device."""
-    note, device = _note(), None
-    is_noted = os.access(note, os.F_OK)
-    if is_noted:
+    """Return `discovery.first_working(choice)`, with NVIDIA's GPUs hidden if possible, and update the marker file.
+
+    `choice` must be `auto` or `cpu`, and the process must not ask for another device later.
+    """
+    marker, device = _marker_file(), None
+    has_marker = os.access(marker, os.F_OK)
+    if has_marker:
         with host.variables({"CUDA_VISIBLE_DEVICES": ""}):
             discovery.listed()
     try:
@@ -29,13 +33,13 @@ def first_working(choice: str) -> OpenCL:
     finally:
         cpu_works = device is not None and discovery.Listed(device.runtime.device).kind == "cpu"
         with suppress(OSError):
-            if is_noted and not cpu_works:
-                note.unlink()
-            elif cpu_works and not is_noted and discovery.lists_a_gpu():
-                note.parent.mkdir(parents=True, exist_ok=True)
-                note.touch()
+            if has_marker and not cpu_works:
+                marker.unlink()
+            elif cpu_works and not has_marker and discovery.lists_a_gpu():
+                marker.parent.mkdir(parents=True, exist_ok=True)
+                marker.touch()
 
 
-def _note() -> Path:
-    """Machines may share a home."""
+def _marker_file() -> Path:
+    """Return the marker file's path. It includes the host name, because machines may share a home folder."""
     return user_cache_path("detectpp", appauthor=False) / f"cpu-works-on-{platform.node()}"

@@ -1,6 +1,6 @@
-"""Checking a driver against the reference once, and remembering the verdict in the user's cache folder.
+"""Checks a driver against the reference once, and caches the verdict in the user's cache folder.
 
-The check runs in a process of its own, so a driver that crashes or hangs in it does not take the caller along.
+The check runs in a separate process, so that a driver that crashes or hangs does not stop the caller.
 """
 
 import hashlib
@@ -27,7 +27,7 @@ from detectpp.devices.opencl import pocl, sources
 log = logging.getLogger("detectpp")
 
 INSTALLED = "installed"
-"""Stands for the identity of the installed driver's device, which the installer cannot know without loading it."""
+"""A placeholder for the identity of the installed driver's device. The installer would have to load it to know."""
 
 _CHECK_SECONDS = 600
 _CRASH_SIGNALS = ("SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGTRAP", "SIGABRT")
@@ -44,7 +44,7 @@ _WINDOWS_CRASHES = {
     0xC0000409: "an abort",
     0xE06D7363: "an unhandled C++ exception",
 }
-_SHORTAGES = re.compile(
+_RESOURCE_ERRORS = re.compile(
     "no space left|not enough space|quota exceeded|file too large|read-only file system|permission denied|"
     "access is denied|too many open files|temporarily unavailable|out.of.(host.)?memory|out.of.resources|"
     "cannot allocate|allocation.fail|bad.alloc",
@@ -54,70 +54,77 @@ _BUILD_BYTES = 2**26  # more disk space than the builds of a whole check take
 
 
 class Verdict(NamedTuple):
+    """The result of checking a device against the reference."""
+
     identity: str  # of the driver, its version and the device
     fault: str = ""  # empty if the device passed
-    is_lasting: bool = True  # false if another try might end differently, as after running out of memory
+    is_cacheable: bool = True  # False if a retry might give another result, as after running out of memory
 
 
-def recall(identity: str) -> Verdict | None:
-    """The remembered verdict on this device, with the kernels as they are now."""
+def load_cached(identity: str) -> Verdict | None:
+    """Return the cached verdict for this device and the current kernels, or None if there is none."""
     try:
-        return Verdict(identity, json.loads(_file(identity).read_bytes())["fault"])
+        return Verdict(identity, json.loads(_cache_file(identity).read_bytes())["fault"])
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def remember(verdict: Verdict) -> None:
-    """Keep a lasting verdict, where the cache can be written. Other processes see all of it or none."""
-    if not verdict.is_lasting:
+def save_to_cache(verdict: Verdict) -> None:
+    """Write a cacheable verdict to the cache, atomically. Log a warning if the cache cannot be written."""
+    if not verdict.is_cacheable:
         return
-    file = _file(verdict.identity)
-    draft = file.with_name(os.urandom(8).hex())
+    file = _cache_file(verdict.identity)
+    temporary_file = file.with_name(os.urandom(8).hex())
     try:
         file.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_text(json.dumps({"identity": verdict.identity, "fault": verdict.fault}))
-        draft.replace(file)
+        temporary_file.write_text(json.dumps({"identity": verdict.identity, "fault": verdict.fault}))
+        temporary_file.replace(file)
     except OSError:
         fix = "make it writable" if sys.platform == "win32" else "set XDG_CACHE_HOME to a writable folder"
         log.warning("cannot remember the driver's check in %s; %s", file.parent, fix)
 
 
 def check_once(identity: str, driver: str) -> Verdict:
-    """Check a device, unless another process does so first. `driver` is its name for the user."""
+    """Check a device and return the verdict. If another process is checking it, wait and use that verdict.
+
+    `driver` is the driver's name in the log message.
+    """
     from filelock import FileLock  # slow to import, and seldom needed
 
     with ExitStack() as stack:
         with suppress(OSError):  # without a writable cache there is no verdict to wait for
-            stack.enter_context(FileLock(_file(identity).with_suffix(".lock")))
-        if verdict := recall(identity):
+            stack.enter_context(FileLock(_cache_file(identity).with_suffix(".lock")))
+        if verdict := load_cached(identity):
             return verdict
         log.info("checking %s against numpy before its first use, which can take a minute", driver)
         return _check(identity, {})
 
 
 def check_again(identity: str) -> Verdict:
-    """Check a device, and replace the verdict that was remembered."""
+    """Check a device even if a verdict is cached, and return the new verdict. A cacheable one replaces the old."""
     return _check(identity, {})
 
 
 def check_library(library: str) -> Verdict:
-    """Check the CPU device of a driver's library, as if that were the installed driver."""
+    """Check the CPU device of a driver's library, as if that were the installed driver, and return the verdict."""
     return _check(INSTALLED, {installed.CANDIDATE_VARIABLE: library})
 
 
 def _check(identity: str, variables: dict[str, str]) -> Verdict:
+    """Run the check, and cache and return its verdict."""
     verdict = _run_check(identity, variables)
     if verdict.identity != INSTALLED:
-        remember(verdict)
+        save_to_cache(verdict)
     return verdict
 
 
 def _run_check(identity: str, variables: dict[str, str]) -> Verdict:
+    """Run `detectpp.selfcheck` in a subprocess with these extra environment variables, and return its verdict."""
     if not sys.executable or getattr(sys, "frozen", False):
-        return Verdict(identity, "there is no Python to check it with", is_lasting=False)
-    import_path = os.pathsep.join(str(folder) for folder in sys.path if folder)  # to import what this process did
+        return Verdict(identity, "there is no Python to check it with", is_cacheable=False)
+    import_path = os.pathsep.join(str(folder) for folder in sys.path if folder)  # so that it imports the same packages
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             [sys.executable, "-P", "-m", "detectpp.selfcheck", identity],
             env=os.environ | {"PYTHONPATH": import_path} | variables,
             stdin=subprocess.DEVNULL,
@@ -125,17 +132,19 @@ def _run_check(identity: str, variables: dict[str, str]) -> Verdict:
             timeout=_CHECK_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        return Verdict(identity, f"the check took over {_CHECK_SECONDS} s", is_lasting=False)
+        return Verdict(identity, f"the check took over {_CHECK_SECONDS} s", is_cacheable=False)
     except OSError as error:
-        return Verdict(identity, f"the check could not start: {error.strerror}", is_lasting=False)
-    for line in done.stdout.splitlines():  # the driver may have printed too
+        return Verdict(identity, f"the check could not start: {error.strerror}", is_cacheable=False)
+    for line in process.stdout.splitlines():  # the driver may have printed too
         with suppress(ValueError, TypeError):
             return Verdict(**json.loads(line))
-    errors = done.stderr.decode(errors="replace")
-    last_words = errors.strip().splitlines()[-1:]
-    if crash := crash_name(done.returncode):
-        return Verdict(identity, ": ".join([f"it crashed with {crash}", *last_words]), not may_be_shortage(errors))
-    return Verdict(identity, ": ".join([f"the check ended with status {done.returncode}", *last_words]), False)
+    errors = process.stderr.decode(errors="replace")
+    last_line = errors.strip().splitlines()[-1:]
+    if crash := crash_name(process.returncode):
+        fault = ": ".join([f"it crashed with {crash}", *last_line])
+        return Verdict(identity, fault, is_cacheable=not may_be_shortage(errors))
+    fault = ": ".join([f"the check ended with status {process.returncode}", *last_line])
+    return Verdict(identity, fault, is_cacheable=False)
 
 
 def crash_name(status: int) -> str | None:
@@ -148,16 +157,17 @@ def crash_name(status: int) -> str | None:
 def may_be_shortage(driver_output: str) -> bool:
     """Return True if a failed build or a crash may come from a lack of memory, disk space or permission.
 
-    A driver does not always say that a disk is full, so the folders where drivers write are looked at too.
+    A driver does not always report a full disk, so this also checks the free space in the folders that drivers use.
     """
     for folder in (tempfile.gettempdir(), user_cache_path(), pocl.cache_folder()):
         with suppress(OSError):
             if shutil.disk_usage(folder).free < _BUILD_BYTES:
                 return True
-    return bool(_SHORTAGES.search(driver_output))
+    return bool(_RESOURCE_ERRORS.search(driver_output))
 
 
-def _file(identity: str) -> Path:
+def _cache_file(identity: str) -> Path:
+    """Return the path of a verdict's file. It depends on the identity, detectpp's version and the kernels' source."""
     names = sorted(file.name for file in files("detectpp.kernels").iterdir() if file.name.endswith(".cl"))
     key = repr((identity, __version__, [sources.source(name.removesuffix(".cl")) for name in names]))
     digest = hashlib.blake2b(key.encode(), digest_size=16).hexdigest()
