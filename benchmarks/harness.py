@@ -1,4 +1,7 @@
-"""Timing detectpp beside its peers in one run, once their answers are seen to agree."""
+"""Times detectpp and its peers in the same run, after checking that their results agree.
+
+A peer is another library, or hand-written code, that does the same job.
+"""
 
 import statistics
 import time
@@ -10,42 +13,50 @@ import numpy as np
 
 Call = Callable[[], Any]
 Peer = Callable[[], Call]
-"""Prepares a peer's call, and raises ImportError if that peer is not installed."""
+"""A function that prepares a peer's call. It raises ImportError if that peer is not installed."""
 
 ALLOWANCE = 0.04
-"""The milliseconds by which a single row may trail, for the fixed cost of a call."""
+"""The milliseconds by which one benchmark may be slower than its peers, to allow for the fixed cost of a call."""
 
 
 def on_host(array: Any) -> Any:
+    """Copy a pyopencl array or a torch tensor to the host. Return any other value unchanged."""
     return array.get() if hasattr(array, "get") else array.cpu() if hasattr(array, "cpu") else array
 
 
 def same_values(ours: Any, theirs: Any) -> None:
+    """Assert that two arrays are equal, apart from rounding and shape."""
     ours = np.asarray(on_host(ours))
     np.testing.assert_allclose(ours, np.asarray(on_host(theirs)).reshape(ours.shape), rtol=1e-3, atol=1e-3)
 
 
 @dataclass
-class Race:
+class Benchmark:
+    """One job: detectpp's call, the peers, and a function that asserts that two results agree."""
+
     title: str
     ours: Call
     peers: Mapping[str, Peer]
     agree: Callable[[Any, Any], None] = same_values
     seconds: float = 0.03
-    """For each contender in each round."""
+    """How long each call is repeated for, in each round."""
 
 
 class Result(NamedTuple):
+    """The median milliseconds of detectpp and of each peer. `str` gives a row of a Markdown table."""
+
     title: str
     ours: float
     peers: dict[str, float]
 
     @property
     def ratio(self) -> float:
+        """Return how many times as fast as the fastest peer detectpp is."""
         return min(self.peers.values()) / self.ours
 
     @property
     def allowed_ratio(self) -> float:
+        """Return `ratio` after `ALLOWANCE` is subtracted from detectpp's time."""
         return min(self.peers.values()) / max(self.ours - ALLOWANCE, 1e-3)
 
     def __str__(self) -> str:
@@ -58,11 +69,11 @@ def _ms(time: float) -> str:
 
 
 def medians(calls: Mapping[str, Call], seconds: float, rounds: int = 3) -> dict[str, float]:
-    """Milliseconds of wall clock. The contenders take turns, so that a noisy moment falls on all."""
+    """Return each call's median wall-clock milliseconds. The calls take turns, so that noise affects all of them."""
     times: dict[str, list[float]] = {name: [] for name in calls}
     for _ in range(rounds):
         for name, call in calls.items():
-            time.sleep(0.015)  # the last contender's threads may still be spinning
+            time.sleep(0.015)  # the previous call's threads may still be spinning
             stop = time.perf_counter() + seconds
             while True:
                 start = time.perf_counter()
@@ -70,10 +81,11 @@ def medians(calls: Mapping[str, Call], seconds: float, rounds: int = 3) -> dict[
                 times[name].append((end := time.perf_counter()) - start)
                 if end > stop:
                     break
-    return {name: 1000 * statistics.median(each) for name, each in times.items()}
+    return {name: 1000 * statistics.median(samples) for name, samples in times.items()}
 
 
 def installed(peers: Mapping[str, Peer]) -> dict[str, Call]:
+    """Prepare and return the call of each peer that is installed."""
     calls = {}
     for name, make in peers.items():
         try:
@@ -83,12 +95,12 @@ def installed(peers: Mapping[str, Peer]) -> dict[str, Call]:
     return calls
 
 
-def run(race: Race) -> Result | None:
-    """None if no peer is installed."""
-    calls = installed(race.peers)
+def run(benchmark: Benchmark) -> Result | None:
+    """Check and time one benchmark. Return None if no peer is installed."""
+    calls = installed(benchmark.peers)
     for call in calls.values():
-        race.agree(race.ours(), call())
+        benchmark.agree(benchmark.ours(), call())
     if not calls:
         return None
-    times = medians({"": race.ours, **calls}, race.seconds)
-    return Result(race.title, times.pop(""), times)
+    times = medians({"": benchmark.ours, **calls}, benchmark.seconds)
+    return Result(benchmark.title, times.pop(""), times)

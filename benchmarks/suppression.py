@@ -1,4 +1,4 @@
-"""Races of each method of NMS. A detector's frame is crowded, so two in three pictures are 640 pixels wide."""
+"""Benchmarks each NMS method. A detector's boxes are crowded, so two in three pictures are only 640 pixels wide."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,127 +6,129 @@ from typing import Any
 
 import numpy as np
 
+from backends import Backend
 from detectpp import ops
 from detectpp.core.array_types import Array
-from harness import Call, Peer, Race, on_host
-from places import Place
-from workloads import Draw
+from harness import Benchmark, Call, Peer, on_host
+from workloads import Sampler
 
-_LEAST_SCORE = 0.01
-"""Of soft NMS."""
+_SOFT_SCORE_THRESHOLD = 0.01
 
 
-def _crowd(draw: Draw, most: int, least: int = 100) -> tuple[Array, Array, str]:
-    count, side = draw.size(least, most), draw.one_of(640, 640, draw.between(1280, 4000))
-    return *draw.crowd(count, side, draw.between(5, 40)), f"{count:,} boxes in {side} px"
+def _crowd(sampler: Sampler, max_boxes: int, min_boxes: int = 100) -> tuple[Array, Array, str]:
+    """Return random overlapping boxes, their scores and a text for the title."""
+    count, side = sampler.size(min_boxes, max_boxes), sampler.one_of(640, 640, sampler.between(1280, 4000))
+    return *sampler.crowd(count, side, sampler.between(5, 40)), f"{count:,} boxes in {side} px"
 
 
-def _ours(place: Place, *arrays: Array, **rule: Any) -> Call:
-    given = place.ours(*arrays)
-    return lambda: ops.nms(*given, **rule, device=place.device).keep
+def _ours(backend: Backend, *arrays: Array, **rule: Any) -> Call:
+    inputs = backend.ours(*arrays)
+    return lambda: ops.nms(*inputs, **rule, device=backend.device).keep
 
 
-def _openvino(place: Place, boxes: Array, scores: Array, *limits: float) -> dict[str, Peer]:
+def _openvino(backend: Backend, boxes: Array, scores: Array, *limits: float) -> dict[str, Peer]:
     constants = [np.int64([len(boxes)]), *np.float32(limits)[:, None]]
-    return place.openvino(
+    return backend.openvino(
         lambda op, *ins: op.non_max_suppression(*ins, *map(op.constant, constants)), boxes[None], scores[None, None]
     )
 
 
-def _indices(found: Any) -> Array:
-    found = np.asarray(on_host(found))
-    return found[found[:, 2] >= 0, 2] if found.ndim == 2 else found
+def _indices(result: Any) -> Array:
+    """Return the kept indices from any peer's result. OpenVINO gives rows of image, class and index."""
+    result = np.asarray(on_host(result))
+    return result[result[:, 2] >= 0, 2] if result.ndim == 2 else result
 
 
 def _nearly_same(ours: Any, theirs: Any) -> None:
-    """Where libraries round an overlap differently, a box at the threshold may go either way."""
+    """Assert that the kept boxes differ by at most 1%. Rounding may change the outcome for an IoU at the threshold."""
     assert len(np.setxor1d(_indices(ours), _indices(theirs))) <= len(_indices(ours)) // 100
 
 
-def hard(draw: Draw, place: Place, least: int = 100, most: int = 30_000) -> Race:
-    (boxes, scores, text), iou = _crowd(draw, most, least), draw.one_of(0.45, 0.5, 0.7)
+def hard(sampler: Sampler, backend: Backend, min_boxes: int = 100, max_boxes: int = 30_000) -> Benchmark:
+    (boxes, scores, text), iou = _crowd(sampler, max_boxes, min_boxes), sampler.one_of(0.45, 0.5, 0.7)
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    return Race(
+    return Benchmark(
         f"hard NMS at {iou}, {text}",
-        _ours(place, boxes, scores, iou_threshold=iou),
-        _openvino(place, boxes, scores, iou, 0)
-        | place.numpy(lambda peer: peer.cv2.dnn.NMSBoxes(rects, scores, 0, iou), "OpenCV")
-        | place.torch(lambda peer, *ins: peer.vision.nms(*ins, iou), boxes, scores),
+        _ours(backend, boxes, scores, iou_threshold=iou),
+        _openvino(backend, boxes, scores, iou, 0)
+        | backend.numpy(lambda peer: peer.cv2.dnn.NMSBoxes(rects, scores, 0, iou), "OpenCV")
+        | backend.torch(lambda peer, *ins: peer.vision.nms(*ins, iou), boxes, scores),
         _nearly_same,
     )
 
 
-def by_class(draw: Draw, place: Place) -> Race:
-    boxes, scores, text = _crowd(draw, 30_000)
-    classes = draw.rng.integers(count := draw.one_of(3, 20, 80), size=len(boxes)).astype(np.int32)
+def by_class(sampler: Sampler, backend: Backend) -> Benchmark:
+    boxes, scores, text = _crowd(sampler, 30_000)
+    classes = sampler.rng.integers(count := sampler.one_of(3, 20, 80), size=len(boxes)).astype(np.int32)
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]])
-    return Race(
+    return Benchmark(
         f"hard NMS in {count} classes, {text}",
-        _ours(place, boxes, scores, classes, class_aware=True),
-        place.numpy(lambda peer: peer.cv2.dnn.NMSBoxesBatched(rects, scores, classes, 0, 0.5), "OpenCV")
-        | place.torch(lambda peer, *ins: peer.vision.batched_nms(*ins, 0.5), boxes, scores, classes),
+        _ours(backend, boxes, scores, classes, class_aware=True),
+        backend.numpy(lambda peer: peer.cv2.dnn.NMSBoxesBatched(rects, scores, classes, 0, 0.5), "OpenCV")
+        | backend.torch(lambda peer, *ins: peer.vision.batched_nms(*ins, 0.5), boxes, scores, classes),
         _nearly_same,
     )
 
 
-def soft(draw: Draw, place: Place, method: str) -> Race:
-    """The boxes are whole numbers, as OpenCV needs."""
-    boxes, scores, text = _crowd(draw, 8_000)
+def soft(sampler: Sampler, backend: Backend, method: str) -> Benchmark:
+    """Return a benchmark of soft NMS. The coordinates are integers, because OpenCV needs that."""
+    boxes, scores, text = _crowd(sampler, 8_000)
     boxes = boxes.round()
     rects = np.hstack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]).astype(np.int32)
     number = {"linear": 1, "gaussian": 2}[method]
-    return Race(
+    return Benchmark(
         f"{method} soft NMS, {text}",
-        _ours(place, boxes, scores, method=method, score_threshold=_LEAST_SCORE),
-        place.numpy(
-            lambda peer: peer.cv2.dnn.softNMSBoxes(rects, scores, _LEAST_SCORE, 0.5, 0, 0.5, number)[1], "OpenCV"
+        _ours(backend, boxes, scores, method=method, score_threshold=_SOFT_SCORE_THRESHOLD),
+        backend.numpy(
+            lambda peer: peer.cv2.dnn.softNMSBoxes(rects, scores, _SOFT_SCORE_THRESHOLD, 0.5, 0, 0.5, number)[1],
+            "OpenCV",
         )
-        | (_openvino(place, boxes, scores, 1, _LEAST_SCORE, 0.25) if method == "gaussian" else {}),
+        | (_openvino(backend, boxes, scores, 1, _SOFT_SCORE_THRESHOLD, 0.25) if method == "gaussian" else {}),
         _nearly_same,
     )
 
 
-def diou(draw: Draw, place: Place) -> Race:
-    boxes, scores, text = _crowd(draw, 10_000)
-    peer = place.numpy(lambda peer: peer.diou_nms(boxes, scores), "NumPy")
-    return Race(f"DIoU NMS, {text}", _ours(place, boxes, scores, method="diou"), peer, _nearly_same)
+def diou(sampler: Sampler, backend: Backend) -> Benchmark:
+    boxes, scores, text = _crowd(sampler, 10_000)
+    peer = backend.numpy(lambda peer: peer.diou_nms(boxes, scores), "NumPy")
+    return Benchmark(f"DIoU NMS, {text}", _ours(backend, boxes, scores, method="diou"), peer, _nearly_same)
 
 
-def fast(draw: Draw, place: Place) -> Race:
-    boxes, scores, text = _crowd(draw, 4_000)
-    peer = place.torch(lambda peer, *ins: peer.fast_nms(*ins), boxes, scores)
-    return Race(f"fast NMS, {text}", _ours(place, boxes, scores, method="fast"), peer, _nearly_same)
+def fast(sampler: Sampler, backend: Backend) -> Benchmark:
+    boxes, scores, text = _crowd(sampler, 4_000)
+    peer = backend.torch(lambda peer, *ins: peer.fast_nms(*ins), boxes, scores)
+    return Benchmark(f"fast NMS, {text}", _ours(backend, boxes, scores, method="fast"), peer, _nearly_same)
 
 
-def oriented(draw: Draw, place: Place) -> Race:
-    boxes, scores, text = _crowd(draw, 3_000)
+def oriented(sampler: Sampler, backend: Backend) -> Benchmark:
+    boxes, scores, text = _crowd(sampler, 3_000)
     boxes = np.hstack([(boxes[:, :2] + boxes[:, 2:]) / 2, boxes[:, 2:] - boxes[:, :2]])
-    angles = boxes[:, 0] / 200 + draw.noise(len(boxes)) / 20
-    ours = _ours(place, boxes, scores, angles=place.ours(angles)[0], method="fast")
-    peer = place.torch(lambda peer, *ins: peer.fast_nms(*ins), boxes, scores, angles)
-    return Race(f"oriented NMS, {text}", ours, peer, _nearly_same)
+    angles = boxes[:, 0] / 200 + sampler.noise(len(boxes)) / 20
+    ours = _ours(backend, boxes, scores, angles=backend.ours(angles)[0], method="fast")
+    peer = backend.torch(lambda peer, *ins: peer.fast_nms(*ins), boxes, scores, angles)
+    return Benchmark(f"oriented NMS, {text}", ours, peer, _nearly_same)
 
 
-def weighted(draw: Draw, place: Place) -> Race:
-    boxes, scores, text = _crowd(draw, 4_000)
-    given = place.ours(boxes, scores)
-    peer = place.numpy(lambda peer: peer.weighted_nms(boxes, scores, 0.5)[0], "NumPy")
-    return Race(f"weighted NMS, {text}", lambda: ops.weighted_nms(*given, device=place.device).boxes, peer)
+def weighted(sampler: Sampler, backend: Backend) -> Benchmark:
+    boxes, scores, text = _crowd(sampler, 4_000)
+    inputs = backend.ours(boxes, scores)
+    peer = backend.numpy(lambda peer: peer.weighted_nms(boxes, scores, 0.5)[0], "NumPy")
+    return Benchmark(f"weighted NMS, {text}", lambda: ops.weighted_nms(*inputs, device=backend.device).boxes, peer)
 
 
-def merge(draw: Draw, place: Place) -> Race:
-    boxes, scores, text = _crowd(draw, 4_000)
-    given = place.ours(boxes, scores)
-    peer = place.numpy(lambda peer: peer.merge_nms(boxes, scores), "NumPy")
-    ours = partial(ops.merge_nms, *given, overlap_measure="iou", device=place.device)
-    return Race(f"merging NMS, {text}", lambda: ours().boxes, peer)
+def merge(sampler: Sampler, backend: Backend) -> Benchmark:
+    boxes, scores, text = _crowd(sampler, 4_000)
+    inputs = backend.ours(boxes, scores)
+    peer = backend.numpy(lambda peer: peer.merge_nms(boxes, scores), "NumPy")
+    ours = partial(ops.merge_nms, *inputs, overlap_measure="iou", device=backend.device)
+    return Benchmark(f"merging NMS, {text}", lambda: ours().boxes, peer)
 
 
-RACES: dict[str, Callable[[Draw, Place], Race]] = {
+BENCHMARKS: dict[str, Callable[[Sampler, Backend], Benchmark]] = {
     "hard": hard,
     "by class": by_class,
     "linear": partial(soft, method="linear"),
     "gaussian": partial(soft, method="gaussian"),
-    **{each.__name__: each for each in (diou, fast, oriented, weighted, merge)},
+    **{function.__name__: function for function in (diou, fast, oriented, weighted, merge)},
 }
-PLAIN_RACES = {"plain": partial(hard, least=300, most=3_000)}
+PLAIN_BENCHMARKS = {"plain": partial(hard, min_boxes=300, max_boxes=3_000)}

@@ -1,4 +1,4 @@
-"""Where a race's arrays lie, and the peers that can run there."""
+"""Puts a benchmark's arrays on the host or on a GPU, and prepares the peers that can run there."""
 
 from collections.abc import Callable
 from functools import cache
@@ -9,8 +9,10 @@ from detectpp.core.array_types import Array
 from harness import Call, Peer
 
 
-class Place(NamedTuple):
-    name: str  # cpu: NumPy arrays. gpu: pyopencl arrays on a GPU. cuda: torch tensors on one
+class Backend(NamedTuple):
+    """Where a benchmark's arrays are, and of which type."""
+
+    name: str  # cpu: NumPy arrays. gpu: pyopencl arrays on a GPU. cuda: torch tensors on a GPU
 
     @property
     def is_host(self) -> bool:
@@ -21,27 +23,28 @@ class Place(NamedTuple):
         return "cpu" if self.is_host else "gpu"
 
     def ours(self, *arrays: Array) -> list[Any]:
+        """Return the arrays in the form that detectpp gets on this backend."""
         if self.name == "gpu":
             return [import_module("pyopencl.array").to_device(_gpu_queue(), array) for array in arrays]
         return list(arrays) if self.is_host else self._tensors(arrays)
 
     def torch(self, call: Callable[..., Any], *arrays: Array) -> dict[str, Peer]:
-        """`call` gets the module `torch_peer`, and then the tensors."""
+        """Return the torch peer. `call` gets the module `torch_peer`, and then the arrays as tensors."""
 
         def make() -> Call:
             peer, tensors = import_module("torch_peer"), self._tensors(arrays)
 
-            def waited() -> Any:
+            def call_and_wait() -> Any:
                 result = call(peer, *tensors)
                 peer.torch.cuda.synchronize()
                 return result
 
-            return (lambda: call(peer, *tensors)) if self.is_host else waited
+            return (lambda: call(peer, *tensors)) if self.is_host else call_and_wait
 
         return {"torch": make}
 
     def numpy(self, call: Callable[..., Any], name: str = "NumPy + OpenCV") -> dict[str, Peer]:
-        """`call` gets the module `numpy_peer`."""
+        """Return the NumPy peer, or no peer on a GPU. `call` gets the module `numpy_peer`."""
 
         def make() -> Call:
             peer = import_module("numpy_peer")
@@ -50,7 +53,10 @@ class Place(NamedTuple):
         return {name: make} if self.is_host else {}
 
     def openvino(self, build: Callable[..., Any], *arrays: Array) -> dict[str, Peer]:
-        """One operator, compiled for latency, which shares its inputs and outputs with NumPy."""
+        """Return the OpenVINO peer, or no peer on a GPU.
+
+        `build` creates one operator, which is compiled for latency and shares its inputs and outputs with NumPy.
+        """
 
         def make() -> Call:
             ov, op = import_module("openvino"), import_module("openvino.opset13")
