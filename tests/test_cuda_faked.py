@@ -14,7 +14,7 @@ from cuda_cases import BOXES, CALLS, CLASSES, HEAD, MAPS, SCORES, assert_same_de
 from detectpp import Decoder, DeviceError, InputError, ops
 from detectpp.core import arrays
 from detectpp.core.cuda import driver
-from detectpp.devices.cuda import blocks, cards, sharing
+from detectpp.devices.cuda import cards, memory_pool, sharing
 from fake_cuda import Interfaced, Packed
 from released import make
 
@@ -131,20 +131,22 @@ def test_later_calls_allocate_nothing(card):
 
 def test_many_kept_results_take_few_file_descriptors(opencl):
     card = fake_cuda.Card()
-    pool = blocks.SharedPool(card, opencl.runtime.context)
-    starts = sorted(loan.block.address for loan in [pool.lend(3 * fake_cuda.PAGE) for _ in range(1000)])
+    pool = memory_pool.SharedPool(card, opencl.runtime.context)
+    starts = sorted(
+        result.allocation.address for result in [pool.take_for_result(3 * fake_cuda.PAGE) for _ in range(1000)]
+    )
     assert np.diff(starts).min() >= 3 * fake_cuda.PAGE
     assert card.allocations < 64
 
 
 def test_idle_memory_is_given_up(opencl, monkeypatch):
     card = fake_cuda.Card()
-    pool, card.room = blocks.SharedPool(card, opencl.runtime.context), 2**21
+    pool, card.room = memory_pool.SharedPool(card, opencl.runtime.context), 2**21
     pool.give_back(pool.take(2**20))
     pool.give_back(pool.take(2**21))  # which fits only without the first
     assert len(card.memory) == 1
     card.room = 2**40
-    monkeypatch.setattr(blocks, "_MOST_IDLE_BYTES", 2**20)
+    monkeypatch.setattr(memory_pool, "_MOST_IDLE_BYTES", 2**20)
     kept = pool.take(2**19)
     assert list(card.memory) == [kept.address]
 
