@@ -1,64 +1,70 @@
-"""What each axis of a tensor is taken for, in words."""
+"""Describes in words what each axis of a tensor holds, for the report of `inspect`."""
 
 from itertools import groupby
 
 from detectpp.core.array_types import Shape
 from detectpp.core.vocabulary import BoxForm
 from detectpp.decoding import slots
+from detectpp.decoding.bind import Part
 from detectpp.decoding.blocks import TensorAxes
 from detectpp.evidence.resolve import Candidate
 from detectpp.models.spec import Arrangement, Field
 
 _FORMS = {"cxcywh": "cx, cy, w, h", "xyxy": "x1, y1, x2, y2", "yxyx": "y1, x1, y2, x2"}
 _AXES = {"n": "batch", "h": "height", "a": "anchors", "b": "channels of a block"}
+_PLURALS = {Field.CLASS: "classes", Field.KEYPOINTS: "keypoint values", Field.COEFFICIENTS: "mask coefficients"}
 
 
-def axes_of(shown: Candidate, tensor: int, shape: Shape) -> list[str] | None:
-    """Return what each axis of a tensor is, in words."""
-    binding = shown.binding
+def axes_of(candidate: Candidate, tensor: int, shape: Shape) -> list[str] | None:
+    """Return a description of each axis of the tensor with this index."""
+    binding = candidate.binding
     if len(binding.frame.shapes) <= tensor or binding.frame.shapes[tensor] != shape:
         return ["a list that is unpacked first"]
     if binding.prototypes and binding.prototypes.view.tensor == tensor:
-        return _named(
-            binding.prototypes, shape, "mask prototypes", "width" if "h" in binding.prototypes.axes else "cells"
-        )
+        cells = "width" if "h" in binding.prototypes.axes else "cells"
+        return _axis_names(binding.prototypes, shape, "mask prototypes", cells)
     if binding.object_masks and binding.object_masks.view.tensor == tensor:
         return [*("rows" if length == binding.rows else "batch" for length in shape[:-2]), "mask height", "mask width"]
+    cells = "width" if binding.export.arrangement == Arrangement.MAPS else "rows"
     for part in binding.parts:
-        for fields, block in zip(binding.layout, part.blocks, strict=True):
-            if block.view.tensor == tensor:
-                words = ", ".join(_field_words(shown, field, len(list(run))) for field, run in groupby(fields))
-                is_shared = bool(part.fields[fields[0]].prior_channels)
-                words = f"{part.priors_per_cell} anchors × ({words})" if is_shared else words
-                return _named(
-                    block, shape, words, "width" if binding.export.arrangement == Arrangement.MAPS else "rows"
-                )
+        for fields, axes in zip(binding.layout, part.blocks, strict=True):
+            if axes.view.tensor == tensor:
+                return _axis_names(axes, shape, _channels_text(candidate, part, fields), cells)
     is_count = any(view.tensor == tensor for view in binding.parts[0].fields.values())
     return ["count" if is_count else "unused"] * len(shape)
 
 
-def _named(block: TensorAxes, shape: Shape, channels: str, cells: str) -> list[str]:
-    """Axes of 1 may be missing from the shape, or spare in it."""
-    words = [(_AXES | {"c": channels, "w": cells})[axis] for axis in block.axes]
-    if len(shape) >= len(words):
-        return ["1"] * (len(shape) - len(words)) + words
-    is_lone_field = block.channels == 1 and "h" not in block.axes
-    words = (
-        [word + f" of {channels}" * (word == cells) for word in words if word != channels] if is_lone_field else words
-    )
-    return words[len(words) - len(shape) :]
+def _axis_names(axes: TensorAxes, shape: Shape, channels: str, cells: str) -> list[str]:
+    """Return a name for each axis of `shape`, which may lack axes of length 1 or have extra ones."""
+    names = [(_AXES | {"c": channels, "w": cells})[axis] for axis in axes.axes]
+    if len(shape) >= len(names):
+        return ["1"] * (len(shape) - len(names)) + names
+    if axes.channels == 1 and "h" not in axes.axes:  # a single field, without a channel axis
+        names = [f"{cells} of {channels}" if name == cells else name for name in names if name != channels]
+    return names[len(names) - len(shape) :]
 
 
-def _field_words(shown: Candidate, field: Field, times: int) -> str:
-    spec, widths = shown.spec, shown.binding.widths
-    count = times * slots.width_of(field, spec, widths)
-    if field != Field.BOX:
-        plurals = {Field.CLASS: "classes", Field.KEYPOINTS: "keypoint values", Field.COEFFICIENTS: "mask coefficients"}
-        return (
-            f"{count} {plurals.get(field, field) if count > 1 else field}" if field in plurals or times > 1 else field
-        )
-    if shown.binding.export.decoded:
-        return _FORMS.get(shown.reading.box_form or "", "box")
-    if spec.box.form == BoxForm.SIDES:
-        return f"4 × {widths.bins} bins" if widths.bins > 1 else "4 distances"
-    return ("ty, tx, th, tw" if spec.box.y_first else "tx, ty, tw, th") + " for each class" * spec.box.per_class
+def _channels_text(candidate: Candidate, part: Part, fields: tuple[Field, ...]) -> str:
+    """Describe the channel axis of a tensor that holds these fields."""
+    text = ", ".join(_field_text(candidate, field, len(list(run))) for field, run in groupby(fields))
+    return f"{part.priors_per_cell} anchors × ({text})" if part.fields[fields[0]].prior_channels else text
+
+
+def _field_text(candidate: Candidate, field: Field, repeats: int) -> str:
+    """Describe a field that comes `repeats` times in a row."""
+    if field == Field.BOX:
+        return _box_text(candidate)
+    if field not in _PLURALS and repeats == 1:
+        return field
+    count = repeats * slots.width_of(field, candidate.spec, candidate.binding.widths)
+    return f"{count} {_PLURALS.get(field, field) if count > 1 else field}"
+
+
+def _box_text(candidate: Candidate) -> str:
+    box, bins = candidate.spec.box, candidate.binding.widths.bins
+    if candidate.binding.export.decoded:
+        return _FORMS.get(candidate.reading.box_form or "", "box")
+    if box.form == BoxForm.SIDES:
+        return f"4 × {bins} bins" if bins > 1 else "4 distances"
+    offsets = "ty, tx, th, tw" if box.y_first else "tx, ty, tw, th"
+    return f"{offsets} for each class" if box.per_class else offsets

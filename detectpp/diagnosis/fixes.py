@@ -1,4 +1,4 @@
-"""Finds the one change that makes a refused frame pass. A change is offered only if the values then prove it right."""
+"""Searches for a single change that makes a refused frame pass. It is suggested only if the values support it."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -22,34 +22,59 @@ from detectpp.models.stored import Stored
 
 Test = Callable[[Candidate], object]
 
-_OF_THE_TENSORS = ("input_size", "quant", "classes", "layout", "order", "ignore", "resize", "resized_size")
-"""Options that still hold if the model is another."""
-_MOST_OFFERS = 3
+_MODEL_INDEPENDENT_OPTIONS = ("input_size", "quant", "classes", "layout", "order", "ignore", "resize", "resized_size")
+"""The options that are kept when other presets are tried."""
+_MAX_SUGGESTIONS = 3
 
 
 def is_proved(candidate: Candidate) -> bool:
-    """Return True if the values speak for a reading of the caller's own model, whose anchors need no proof."""
+    """Return True if the values support a reading of the model that the caller named. Its anchors need no proof."""
     if candidate.spec.hides_priors(candidate.binding.export):
         return candidate.sample.is_smooth and not hints.lacks_its_grid(candidate)
     return bool(identity.proofs_of_identity(candidate))
 
 
-def within_model(values: FrameValues, own: Candidate, finding: Finding, is_clear: Test) -> Finding | None:
-    """Return the finding with a fix that changes one option, the quantisation or the order of axes, if one passes."""
-    spec = own.spec
-    for key, (opened, words) in _OPTIONS.items():
-        if (key in spec.given or _is_set(spec, key)) and (found := _best(values, opened(spec))) and is_clear(found):
-            return finding._replace(fix=f"try {words(found)}")
+def within_model(values: FrameValues, refused: Candidate, finding: Finding, accepts: Test) -> Finding | None:
+    """Return the finding with a fix that keeps the model, or None if there is no such fix.
+
+    The fix changes one option, the quantisation or the order of axes. `accepts` must hold for the resulting reading.
+    """
+    return (
+        _option_fix(values, refused.spec, finding, accepts)
+        or _quant_fix(values, refused.spec, finding, accepts)
+        or _axis_order_fix(values, refused, finding, accepts)
+    )
+
+
+def _option_fix(values: FrameValues, spec: ModelSpec, finding: Finding, accepts: Test) -> Finding | None:
+    """Unset each option in turn, and suggest the value that the tensors then show."""
+    for key, (unset, describe) in _OPTIONS.items():
+        if key in spec.given or _is_set(spec, key):
+            candidate = _best(values, unset(spec))
+            if candidate and accepts(candidate):
+                return finding._replace(fix=f"try {describe(candidate)}")
+    return None
+
+
+def _quant_fix(values: FrameValues, spec: ModelSpec, finding: Finding, accepts: Test) -> Finding | None:
+    """Try to correct each common mistake in `quant`."""
     for fix, pairs in _other_quants(spec.stored.quant, values.frame.names):
-        found = _best(values, _with_stored(quant=pairs)(spec))
-        if found and is_clear(found):
+        candidate = _best(values, _with_stored(quant=pairs)(spec))
+        if candidate and accepts(candidate):
             return Finding(finding.found, fix, Fault.QUANT_ORDER)
-    is_order_open = finding.fault == Fault.WRONG_SHAPE or not (own.shows_grid or own.binding.is_list)
-    for shapes in _other_shapes(values.frame.shapes) if is_order_open else ():
-        tensors = [tensor.reshape(shape) for tensor, shape in zip(values.frame.tensors, shapes, strict=True)]
-        found = _best(FrameValues(values.frame._replace(tensors=tensors), values.image), spec)
-        if found and found.binding.batch == own.binding.batch and is_clear(found):
-            if values.frame.is_headerless:
+    return None
+
+
+def _axis_order_fix(values: FrameValues, refused: Candidate, finding: Finding, accepts: Test) -> Finding | None:
+    """Try the same values with the axes of their shapes in other orders."""
+    if finding.fault != Fault.WRONG_SHAPE and (refused.shows_grid or refused.binding.is_list):
+        return None
+    frame = values.frame
+    for shapes in _other_shapes(frame.shapes):
+        tensors = [tensor.reshape(shape) for tensor, shape in zip(frame.tensors, shapes, strict=True)]
+        candidate = _best(FrameValues(frame._replace(tensors=tensors), values.image), refused.spec)
+        if candidate and candidate.binding.batch == refused.binding.batch and accepts(candidate):
+            if frame.is_headerless:
                 fix = "try " + " ".join(f"`shape` {','.join(map(str, shape))}" for shape in shapes)
             else:
                 fix = f"where they were saved, give them the shapes {', '.join(map(str, shapes))}"
@@ -58,11 +83,11 @@ def within_model(values: FrameValues, own: Candidate, finding: Finding, is_clear
 
 
 def _best(values: FrameValues, spec: ModelSpec) -> Candidate | None:
-    """Return the reading that this model would have, if nothing rules it out or makes it suspect."""
+    """Return the model's most usual reading that passes, or None if there is none or a hint has a fix for it."""
     with suppress(InputError):
-        for best in resolve.passing(resolve.candidates(values, CandidateModels.only(spec)))[:1]:
-            suspicion = hints.suspicion(best)
-            return None if suspicion and suspicion.finding.fix else best
+        if passing := resolve.passing(resolve.candidates(values, CandidateModels.only(spec))):
+            suspicion = hints.suspicion(passing[0])
+            return None if suspicion and suspicion.finding.fix else passing[0]
     return None
 
 
@@ -74,48 +99,50 @@ def _is_set(spec: ModelSpec, key: str) -> bool:
 
 
 def _with_stored(**members: Any) -> Callable[[ModelSpec], ModelSpec]:
+    """Return a function that replaces these members of a spec's `stored`."""
     return lambda spec: replace(spec, stored=replace(spec.stored, **members))
+
+
+def _input_size_text(candidate: Candidate) -> str:
+    size = candidate.reading.input_size
+    if size and not candidate.binding.is_list:
+        return f"another `input_size`, such as {size_text(size)}"
+    return "another `input_size`"
 
 
 _OPTIONS: dict[str, tuple[Callable[[ModelSpec], ModelSpec], Callable[[Candidate], str]]] = {
     "values": (
         lambda spec: replace(spec, score=replace(spec.score, stored=tuple(Values))),
-        lambda found: f"`values` {found.reading.values}",
+        lambda fixed: f"`values` {fixed.reading.values}",
     ),
     "normalized": (
         _with_stored(normalized=None),
-        lambda found: "`normalized`" if found.reading.normalized else "`pixels`",
+        lambda fixed: "`normalized`" if fixed.reading.normalized else "`pixels`",
     ),
-    "decoded": (_with_stored(decoded=None), lambda found: "`decoded`" if found.binding.export.decoded else "`raw`"),
-    "box_form": (_with_stored(box_form=None), lambda found: f"`box_form` {found.reading.box_form}"),
-    "layout": (_with_stored(layout=Stored.layout), lambda found: "it without `layout`"),
-    "order": (_with_stored(order=()), lambda found: "it without `order`"),
-    "classes": (lambda spec: replace(spec, classes=None), lambda found: f"`classes` {found.binding.widths.classes}"),
+    "decoded": (_with_stored(decoded=None), lambda fixed: "`decoded`" if fixed.binding.export.decoded else "`raw`"),
+    "box_form": (_with_stored(box_form=None), lambda fixed: f"`box_form` {fixed.reading.box_form}"),
+    "layout": (_with_stored(layout=Stored.layout), lambda fixed: "it without `layout`"),
+    "order": (_with_stored(order=()), lambda fixed: "it without `order`"),
+    "classes": (lambda spec: replace(spec, classes=None), lambda fixed: f"`classes` {fixed.binding.widths.classes}"),
     "input_size": (
         lambda spec: replace(spec, given=spec.given - {"input_size"}, is_size_usual=True),
-        lambda found: (
-            "another `input_size`"
-            + (
-                f", such as {size_text(size)}"
-                if (size := found.reading.input_size) and not found.binding.is_list
-                else ""
-            )
-        ),
+        _input_size_text,
     ),
 }
-"""For each option, how to leave it open, and how to say what the values then show."""
+"""For each option: a function that unsets it in a spec, and one that describes its value in the resulting reading."""
 
 
 def _other_quants(pairs: tuple[Quant, ...], names: Sequence[str]) -> Iterator[tuple[str, tuple[Quant, ...]]]:
+    """Yield the text of a fix and the corrected `quant`, for a wrong sign of zero points and for a wrong order."""
     if any(pair.zero_point for pair in pairs):
         yield "the zero points of `quant` need the other sign", tuple(Quant(scale, -zero) for scale, zero in pairs)
     if len(set(pairs)) < 2:
         return
-    start = "`quant` must follow the order of the tensors, and seems to be"
+    prefix = "`quant` must follow the order of the tensors, and seems to be"
     ordered = [path.name for path in natural_order(map(Path, names))]
     if len(set(names)) == len(pairs) and set(ordered) == set(names) and ordered != list(names):
-        yield f"{start} for {', '.join(ordered)}", tuple(pairs[ordered.index(name)] for name in names)
-    yield f"{start} reversed", pairs[::-1]
+        yield f"{prefix} for {', '.join(ordered)}", tuple(pairs[ordered.index(name)] for name in names)
+    yield f"{prefix} reversed", pairs[::-1]
 
 
 def _other_shapes(shapes: Sequence[Shape]) -> Iterator[list[Shape]]:
@@ -128,49 +155,68 @@ def _other_shapes(shapes: Sequence[Shape]) -> Iterator[list[Shape]]:
 
 
 def of_all_presets(values: FrameValues, models: CandidateModels) -> list[Candidate]:
-    """Return what each preset makes of the frame, as though the caller had named it. The most usual come first."""
-    kept = {key: value for key, value in models.options.items() if key in _OF_THE_TENSORS}
-    found: list[Candidate] = []
-    for spec in filter(models.file.allows if models.file else None, presets_with(kept)):
-        with suppress(InputError):
-            found += [each for export in spec.exports for each in resolve.of_export(values, spec, export)]
-    return sorted(found, key=lambda each: each.rarity)
+    """Return the candidates of every preset, as if the caller had named it, most usual first."""
+    options = {key: value for key, value in models.options.items() if key in _MODEL_INDEPENDENT_OPTIONS}
+    candidates: list[Candidate] = []
+    for spec in presets_with(options):
+        if not models.file or models.file.allows(spec):
+            with suppress(InputError):
+                candidates += [
+                    candidate for export in spec.exports for candidate in resolve.of_export(values, spec, export)
+                ]
+    return sorted(candidates, key=lambda candidate: candidate.rarity)
 
 
-def offers(others: Sequence[Candidate], is_clear: Test = bool) -> list[Candidate]:
-    """Return the presets' readings that have a proof of identity. Of several with anchors, the best agreed are kept.
+def proved_presets(candidates: Sequence[Candidate], accepts: Test = bool) -> list[Candidate]:
+    """Return the most usual candidates that have a proof of identity, and so may be suggested.
 
-    A plain list proves nothing of a model's labels or resizing, so no preset that has those is offered for one.
+    Where the agreement between cells can be measured, only those near the best agreement are kept.
     """
     proved = [
-        each
-        for each in resolve.passing(others)
-        if each.binding.export.name in each.spec.identify or each.spec.hides_priors(each.binding.export)
-        if each.binding.has_own_names or not (each.binding.is_list and each.spec.labels and each.spec.labels.built_in)
-        if identity.proofs_of_identity(each) and is_clear(each) and not hints.suspicion(each)
+        candidate
+        for candidate in resolve.passing(candidates)
+        if _may_be_suggested(candidate) and identity.proofs_of_identity(candidate)
+        if accepts(candidate) and not hints.suspicion(candidate)
     ]
-    agreed = [agreement.of_boxes(each.reading, each.sample) for each in proved]
-    best = max((each.iou for each in agreed if each), default=0)
-    proved = [each for each, own in zip(proved, agreed, strict=True) if not own or own.iou > best - 0.02]
-    return [each for each in proved if each.rarity[:2] == proved[0].rarity[:2]]
+    proved = _with_best_agreement(proved)
+    return [candidate for candidate in proved if candidate.rarity[:2] == proved[0].rarity[:2]]
 
 
-def rests_on_anchors(candidate: Candidate) -> bool:
-    """Return True if the boxes are multiples of anchors, whose common scale no values can prove."""
+def _may_be_suggested(candidate: Candidate) -> bool:
+    """Return True if the preset lists this export under `identify`, or needs priors for it.
+
+    A list without its vendor's names says nothing about labels or resizing, so a preset with labels is not suggested.
+    """
+    binding, spec = candidate.binding, candidate.spec
+    if binding.export.name not in spec.identify and not spec.hides_priors(binding.export):
+        return False
+    return binding.has_own_names or not (binding.is_list and spec.labels and spec.labels.built_in)
+
+
+def _with_best_agreement(candidates: Sequence[Candidate]) -> list[Candidate]:
+    """Drop the candidates whose neighbouring cells agree clearly worse than those of the best one."""
+    agreements = [agreement.of_boxes(candidate.reading, candidate.sample) for candidate in candidates]
+    best = max((agreed.iou for agreed in agreements if agreed), default=0)
+    pairs = zip(candidates, agreements, strict=True)
+    return [candidate for candidate, agreed in pairs if not agreed or agreed.iou > best - 0.02]
+
+
+def depends_on_anchors(candidate: Candidate) -> bool:
+    """Return True if box sizes are multiples of anchors. No value can prove the common scale of those."""
     return candidate.spec.has_anchors and not candidate.binding.export.decoded
 
 
-def other_model(others: Sequence[Candidate], own_name: str = "", is_clear: Test = bool) -> str:
-    """Return the words that offer other presets, or "" if none is proved."""
-    offered = [each for each in offers(others, is_clear) if each.spec.name != own_name]
-    names = list(dict.fromkeys(each.spec.name for each in offered))[:_MOST_OFFERS]
-    if any(map(rests_on_anchors, offered)):
+def other_model(candidates: Sequence[Candidate], current_name: str = "", accepts: Test = bool) -> str:
+    """Return the text of a fix that suggests other presets, or "" if none is proved."""
+    suggested = [candidate for candidate in proved_presets(candidates, accepts) if candidate.spec.name != current_name]
+    names = list(dict.fromkeys(candidate.spec.name for candidate in suggested))[:_MAX_SUGGESTIONS]
+    if any(map(depends_on_anchors, suggested)):
         return f"the values suit the formula of {' or '.join(names)}, so give the one that you trained as `model`"
     if names:
         return "try " + ", or ".join(f"`model` {name}" for name in names)
-    for each in others:
-        lacks_only_prototypes = [finding.fault for finding in each.faults] == [Fault.MISSING_TENSOR]
-        is_usual = each.rarity.has_usual_classes and each.binding.export.name in each.spec.identify
-        if lacks_only_prototypes and is_usual and identity.proofs_of_identity(each) and is_clear(each):
-            return f"with the tensor of mask prototypes added, try `model` {each.spec.name}"
+    for candidate in candidates:
+        lacks_only_prototypes = [finding.fault for finding in candidate.faults] == [Fault.MISSING_TENSOR]
+        is_usual = candidate.rarity.has_usual_classes and candidate.binding.export.name in candidate.spec.identify
+        if lacks_only_prototypes and is_usual and identity.proofs_of_identity(candidate) and accepts(candidate):
+            return f"with the tensor of mask prototypes added, try `model` {candidate.spec.name}"
     return ""

@@ -1,4 +1,4 @@
-"""What is said of a frame that is decoded: what was assumed, and faults that refuse nothing."""
+"""Writes the log messages for a decoded frame: what was assumed, and faults that do not stop decoding."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -16,13 +16,14 @@ from detectpp.models.spec import Arrangement, Values
 
 
 def of_frame(chosen: Candidate, is_assumed: bool) -> Iterator[tuple[str, int, str]]:
-    """Yield the topic, the level and the text of each note. `is_assumed` is for a model that was identified."""
+    """Yield the topic, log level and text of each note. `is_assumed` means the model was identified, not named."""
     frame, reading = chosen.binding.frame, chosen.reading
     for finding in not_finite(frame.tensors):
         yield finding.fault, logging.WARNING, frame.about(finding.message)
     if added := added_sigmoid(reading):
         yield added.fault, logging.INFO, frame.about(added.message)
-    if note := f"assuming {' '.join(as_options(reading))}" if is_assumed else assumed_size(chosen):
+    note = f"assuming {' '.join(as_options(reading))}" if is_assumed else assumed_size(chosen)
+    if note:
         yield note, logging.INFO, note
     if not chosen.sample.is_blank and (note := no_detections(chosen.sample.best_scores(reading.values), reading)):
         yield "no detections", logging.INFO, frame.about(note)
@@ -31,10 +32,6 @@ def of_frame(chosen: Candidate, is_assumed: bool) -> Iterator[tuple[str, int, st
 def as_options(reading: Reading) -> list[str]:
     """Return the options that give this reading, with their names in backticks."""
     spec, binding = reading.spec, reading.binding
-    blocks = (
-        [binding.prototypes] if binding.prototypes else [each for each in binding.parts[0].blocks if each.channels > 1]
-    )
-    layouts = {layout_of(each.axes) for each in blocks}
     points = binding.widths.keypoints, binding.widths.keypoint_size
     has_other_points = spec.keypoints and points != (spec.keypoints.count or COCO_KEYPOINTS, spec.keypoints.size)
     options = {
@@ -44,7 +41,7 @@ def as_options(reading: Reading) -> list[str]:
         "classes": not binding.names_classes and binding.widths.classes,
         "keypoints": has_other_points and points[0],
         "keypoint_size": has_other_points and points[1],
-        "layout": len(layouts) == 1 and not binding.is_list and layouts.pop(),
+        "layout": _common_layout(reading),
         "values": reading.values,
     }
     words = [f"`{key}` {value}" for key, value in options.items() if value]
@@ -53,8 +50,19 @@ def as_options(reading: Reading) -> list[str]:
     return [*words, "`raw`"] if binding.export.arrangement == Arrangement.ROWS else words
 
 
+def _common_layout(reading: Reading) -> str | None:
+    """Return the layout of the mask prototypes, or else the one that all tensors share. A list has none."""
+    binding = reading.binding
+    if binding.is_list:
+        return None
+    if binding.prototypes:
+        return layout_of(binding.prototypes.axes)
+    layouts = {layout_of(tensor.axes) for tensor in binding.parts[0].blocks if tensor.channels > 1}
+    return layouts.pop() if len(layouts) == 1 else None
+
+
 def assumed_size(chosen: Candidate) -> str | None:
-    """Return a note on an input's size that is neither a fact nor the model's usual one."""
+    """Return a note if the input size was inferred and is not the model's default, or else None."""
     size, grade = chosen.reading.input_size, chosen.reading.grades.get("pyramid")
     if not size and chosen.reading.resize == "crop":
         return "assuming a square input; if it is not, give `input_size`"
@@ -70,25 +78,27 @@ def assumed_size(chosen: Candidate) -> str | None:
 
 
 def not_finite(tensors: Sequence[Array]) -> Iterator[Finding]:
+    """Yield a finding for each tensor that holds NaN or infinity."""
     for tensor in tensors:
         if tensor.dtype.kind == "f" and not np.isfinite(tensor).all():
             counts = {"NaN": np.count_nonzero(np.isnan(tensor)), "infinity": np.count_nonzero(np.isinf(tensor))}
-            found = " and ".join(f"{name} in {count:,}" for name, count in counts.items() if count)
+            amounts = " and ".join(f"{name} in {count:,}" for name, count in counts.items() if count)
             fix = "float16 may have overflowed, or the file is damaged"
-            yield Finding(f"{tensor.shape} holds {found} of its {tensor.size:,} values", fix, Fault.NOT_FINITE)
+            yield Finding(f"{tensor.shape} holds {amounts} of its {tensor.size:,} values", fix, Fault.NOT_FINITE)
 
 
 def added_sigmoid(reading: Reading) -> Finding | None:
-    """Report logits in the decoded rows of a dense head, which are normally activated."""
+    """Report logits in the decoded rows of a dense head, which normally hold probabilities."""
     spec = reading.spec
     is_dense = reading.binding.export.decoded and spec.selection.nms != "none"
     if reading.values == Values.LOGITS and is_dense and len(spec.score.stored) > 1:
-        found = "the scores are logits, so the export's sigmoid is missing"
-        return Finding(found, "one is applied here", Fault.MISSING_SIGMOID)
+        problem = "the scores are logits, so the export's sigmoid is missing"
+        return Finding(problem, "one is applied here", Fault.MISSING_SIGMOID)
     return None
 
 
 def no_detections(best_scores: Array, reading: Reading) -> str | None:
+    """Return a note with the best score if no row passes the threshold, or else None."""
     best, threshold = best_scores.max(initial=0), reading.spec.selection.score_threshold
     if best > threshold:
         return None

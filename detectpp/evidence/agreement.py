@@ -1,6 +1,7 @@
-"""Measures how neighbouring rows that fire on one object agree. Under the right formula they give nearly one box.
+"""Measures whether neighbouring rows that detect one object predict the same box.
 
-A high figure cannot come by chance, so it helps to identify a model. A low one may be the picture's doing.
+With the right box formula and anchors, they do. High agreement cannot happen by chance, so it helps to identify a
+model. Low agreement proves nothing, because the picture can cause it too.
 """
 
 from typing import NamedTuple
@@ -12,14 +13,16 @@ from detectpp.decoding.reading import Reading
 from detectpp.evidence.sample import Rows, Sample, median
 
 LEAST_PARTNERS = 4
-"""Fewer rows with a neighbour that fires too measure nothing."""
+"""Agreement is measured only if at least this many rows have a partner (see `partners`)."""
 _NEIGHBOURHOOD = 1.6
 """Priors are neighbours if their points are within this many cells of the coarser one's grid."""
 
 
 class Agreement(NamedTuple):
+    """The mean IoU between the boxes of neighbouring rows."""
+
     iou: float
-    rows: int  # that it was measured on
+    rows: int  # the number of rows that were measured
 
 
 def overlaps(boxes: Array) -> Array:
@@ -30,24 +33,28 @@ def overlaps(boxes: Array) -> Array:
 
 
 def prior_numbers(rows: Rows) -> Array:
-    """Return a number for each row's prior. Priors of one stride and size are one prior, moved."""
+    """Return an id for each row's prior. Priors with the same stride and size get the same id."""
     shapes = np.column_stack([rows.priors["stride"], rows.priors["size"].round(2)])
     numbers: dict[bytes, int] = {}
     return np.array([numbers.setdefault(shape.tobytes(), len(numbers)) for shape in shapes], int)
 
 
 def neighbours(reading: Reading, rows: Rows) -> Array:
-    """Return which pairs of rows have one class, and priors that lie side by side."""
+    """Return a `(rows, rows)` boolean matrix of the pairs with the same class and adjacent priors."""
     points, strides = rows.priors["point"], rows.priors["stride"].max(1)
-    if reading.spec.priors.table:  # which has no strides
+    if reading.spec.priors.table:  # a table of priors has no strides
         strides = rows.priors["size"].max(1) / 4
-    apart = np.maximum(*(np.abs(axis[:, None] - axis) for axis in points.T))
-    are_near = apart <= _NEIGHBOURHOOD * np.maximum(strides[:, None], strides)
+    distances = np.maximum(*(np.abs(axis[:, None] - axis) for axis in points.T))
+    are_near = distances <= _NEIGHBOURHOOD * np.maximum(strides[:, None], strides)
     return np.asarray(are_near & (rows.class_ids[:, None] == rows.class_ids) & ~np.eye(len(points), dtype=bool))
 
 
 def partners(reading: Reading, rows: Rows) -> Array:
-    """Return the neighbours that test a formula. Two rows with one anchor say nothing of its size."""
+    """Return the pairs of neighbours that can test the box formula.
+
+    In a model with anchors, the two rows must have different anchors. An error in the size of a shared anchor would
+    change both boxes equally.
+    """
     pairs = neighbours(reading, rows)
     if not reading.spec.has_anchors:
         return pairs
@@ -56,7 +63,7 @@ def partners(reading: Reading, rows: Rows) -> Array:
 
 
 def measure(boxes: Array, scores: Array, pairs: Array) -> Agreement | None:
-    """Return each row's best IoU with a partner, averaged by score, or None if too few have one."""
+    """Return the mean of each row's best IoU with a partner, weighted by score. Return None if too few have one."""
     has_partner = pairs.any(1)
     if (count := int(np.count_nonzero(has_partner))) < LEAST_PARTNERS:
         return None
@@ -65,32 +72,37 @@ def measure(boxes: Array, scores: Array, pairs: Array) -> Agreement | None:
 
 
 def applies_to(reading: Reading) -> bool:
-    """Return True for raw rows on grids. The neighbours of a peak are not trained to agree."""
+    """Return True if agreement can be measured, which needs raw rows on grids.
+
+    Models that detect heatmap peaks are excluded, because the neighbours of a peak are not trained to agree with it.
+    """
     binding = reading.binding
     return not (binding.export.decoded or reading.scoring.peaks or binding.parts[0].views.rois)
 
 
 def of_boxes(reading: Reading, sample: Sample) -> Agreement | None:
+    """Return the agreement between the boxes of neighbouring rows, or None if it cannot be measured."""
     if not applies_to(reading) or sample.is_blank:
         return None
-    rows = sample.firing(reading)
+    rows = sample.active_rows(reading)
     return measure(rows.boxes, rows.scores, partners(reading, rows))
 
 
 def pull(reading: Reading, sample: Sample) -> float | None:
-    """Return the share of the step from cell to cell that offsets make up for, or None if too few cells fire.
+    """Return how strongly the offsets of neighbouring cells point to one centre, or None if too few cells are active.
 
-    It is near 1 where neighbours point to one centre: 0.5 to 1.2 without anchors. It is near 0 for a map of anything
-    else, and a multiple or a fraction of 1 if the offsets have another unit.
+    The result is the part of the distance between two cells that their offsets cancel. It is near 1 if both cells
+    predict the same centre: models without anchors give 0.5 to 1.2. It is near 0 if the values are not offsets, and a
+    multiple or a fraction of 1 if the offsets have another unit.
     """
     if not applies_to(reading) or sample.is_blank:
         return None
-    rows = sample.firing(reading)
+    rows = sample.active_rows(reading)
     rows = rows.where(rows.scores > rows.scores.max(initial=0) / 2)  # weaker rows stay near their own cells
     points, strides = rows.priors["point"], rows.priors["stride"].max(1)
     are_partners = neighbours(reading, rows) & (strides[:, None] == strides) & (points[:, None] != points).any(2)
     first, second = np.nonzero(np.triu(are_partners))
     if len(first) < LEAST_PARTNERS - 1:
         return None
-    steps, moves = points[second] - points[first], rows.centres[second] - rows.centres[first]
-    return 1 - float(median((moves * steps).sum(1) / (steps**2).sum(1)))
+    cell_steps, centre_steps = points[second] - points[first], rows.centres[second] - rows.centres[first]
+    return 1 - float(median((centre_steps * cell_steps).sum(1) / (cell_steps**2).sum(1)))

@@ -1,4 +1,4 @@
-"""Facts: the readings that a model and some shapes allow, and which of them are usual. Nothing here reads a value."""
+"""Lists the choices that a model and the tensor shapes allow, and ranks readings. Nothing here reads a value."""
 
 from dataclasses import replace
 from functools import lru_cache
@@ -14,12 +14,12 @@ from detectpp.models.spec import LONGEST_LIST, Arrangement, Level, ModelSpec, Va
 
 
 class Rarity(NamedTuple):
-    """How far a reading is from the model's usual one. It is the one ordering of readings, and lower comes first."""
+    """How far a reading is from the model's usual one. Readings are always sorted by this, lowest first."""
 
-    rows: int  # 1 for a list or queries as long as dense rows, and 2 for rows that fill none of the model's own grids
-    classes: int  # -1 for the number of the model's labels, 1 for another number, and 0 if there is none to compare
+    rows: int  # 1 for too many rows for a list or queries, 2 for a count that fits none of the model's grids, else 0
+    classes: int  # -1 for the model's usual number of classes, 1 for another number, 0 if there is none to compare
     shapes: int  # for padded channels, an unusual number of keypoints, and the like
-    export: int  # the export's place in its model
+    export: int  # the index of the export in the model's list
     input: int  # for another size of input, or other strides
 
     @property
@@ -36,56 +36,70 @@ class Rarity(NamedTuple):
 
     @property
     def among_models(self) -> tuple[int, ...]:
-        """The order of exports counts only within one model."""
+        """Return the key for comparing different models. It omits `export`, whose order is only within a model."""
         return self.rows, self.classes, self.shapes, self.input
 
 
 def rarity(reading: Reading) -> Rarity:
-    binding, spec = reading.binding, reading.spec
+    """Return how far a reading is from its model's usual one."""
+    binding, exports = reading.binding, reading.spec.exports
+    export_index = exports.index(binding.export) if binding.export in exports else len(exports)
+    return Rarity(_row_rarity(reading), _class_rarity(binding), binding.rarity, export_index, reading.pyramid.rarity)
+
+
+def _row_rarity(reading: Reading) -> int:
+    """Return `Rarity.rows`."""
+    binding, priors = reading.binding, reading.spec.priors
+    if binding.is_list or are_queries(binding):
+        return 1 if binding.rows > LONGEST_LIST else 0
+    if not priors.levels or priors.table:
+        return 0
     fitting = decoded_pyramids(binding) if has_decoded_grids(binding) else binding.pyramids
     if "pyramid" in reading.grades:
         fitting = (reading.pyramid,)
-    if binding.is_list or are_queries(binding):
-        rows = int(binding.rows > LONGEST_LIST)
-    else:
-        has_grids = spec.priors.levels and not spec.priors.table
-        rows = 2 if has_grids and all(each.rarity >= UNUSUAL_STRIDES for each in fitting) else 0
+    return 2 if all(pyramid.rarity >= UNUSUAL_STRIDES for pyramid in fitting) else 0
+
+
+def _class_rarity(binding: Binding) -> int:
+    """Return `Rarity.classes`."""
+    spec = binding.spec
     if binding.names_classes or not spec.usual_classes:
-        classes = 0
-    else:
-        unnamed = 1 if spec.score.background is not None and not spec.classes else 0  # labels may lack the background
-        classes = -1 if 0 <= binding.widths.classes - spec.usual_classes <= unnamed else 1
-    place = spec.exports.index(binding.export) if binding.export in spec.exports else len(spec.exports)
-    return Rarity(rows, classes, binding.rarity, place, reading.pyramid.rarity)
+        return 0
+    unlabelled = 1 if spec.score.background is not None and not spec.classes else 0  # labels may lack the background
+    return -1 if 0 <= binding.widths.classes - spec.usual_classes <= unlabelled else 1
 
 
 def activations(reading: Reading) -> list[Values]:
-    """Return how far the fields may be activated, most usual first."""
+    """Return the possible settings of `values` (activated, region or logits), most usual first."""
     stored = set(reading.spec.score.stored)
     if not has_sigmoid_centre(reading) and Values.REGION in stored:
         stored = stored - {Values.REGION} | {Values.ACTIVATED}
-    return [each for each in (Values.ACTIVATED, Values.REGION, Values.LOGITS) if each in stored]
+    return [values for values in (Values.ACTIVATED, Values.REGION, Values.LOGITS) if values in stored]
 
 
 def has_sigmoid_centre(reading: Reading) -> bool:
+    """Return True for raw rows whose centre offsets go through a sigmoid, as in YOLO's anchor heads."""
     return not reading.binding.export.decoded and reading.spec.box.centre.function == Function.SIGMOID
 
 
 def units(reading: Reading) -> list[bool]:
-    """Return whether the boxes may be pixels (False) or fractions (True). Neither is more usual."""
-    export, said = reading.binding.export, reading.spec.stored.normalized
+    """Return the possible settings of `normalized`: False for pixels, True for fractions. Neither is more usual."""
+    export, stated = reading.binding.export, reading.spec.stored.normalized
     if not export.decoded:
         return [False]
-    fixed = export.normalized if said is None else said
-    return [False, True] if fixed is None else [fixed]
+    if stated is not None:
+        return [stated]
+    return [False, True] if export.normalized is None else [export.normalized]
 
 
 def box_forms(reading: Reading) -> list[str | None]:
     """Return the forms that decoded boxes may have, most usual first."""
-    export, said = reading.binding.export, reading.spec.stored.box_form
+    export, stated = reading.binding.export, reading.spec.stored.box_form
     if not export.decoded:
         return [None]
-    return ["cxcywh"] if reading.spec.angle else [said] if said else list(export.box_forms)
+    if reading.spec.angle:
+        return ["cxcywh"]
+    return [stated] if stated else list(export.box_forms)
 
 
 def are_queries(binding: Binding) -> bool:
@@ -101,30 +115,34 @@ def has_decoded_grids(binding: Binding) -> bool:
 
 
 def decoded_pyramids(binding: Binding) -> tuple[Pyramid, ...]:
-    """Return the grids that give as many rows as there are, most usual first."""
+    """Return the pyramids that have as many rows as the binding, most usual first."""
     return _decoded_pyramids(binding.spec, binding.rows)
 
 
 @lru_cache(maxsize=256)
 def _decoded_pyramids(spec: ModelSpec, rows: int) -> tuple[Pyramid, ...]:
-    """Decoded rows do not depend on anchors, so a model with anchors also takes rows with one prior in each cell."""
+    """Return the pyramids with this many rows.
+
+    Decoded rows do not depend on anchors, so a model with anchors also accepts rows with one prior in each cell.
+    """
     fitting = pyramids.for_rows(spec, [rows], are_decoded=True, any_input=True)
     if spec.has_anchors:
         points = replace(spec.priors, levels=tuple(Level(level.stride) for level in spec.priors.levels))
-        plain = pyramids.for_rows(replace(spec, priors=points), [rows], are_decoded=True, any_input=True)
-        fitting += [each._replace(rarity=each.rarity + 1) for each in plain]
-    return tuple(sorted(fitting, key=lambda each: each.rarity))
+        anchor_free = pyramids.for_rows(replace(spec, priors=points), [rows], are_decoded=True, any_input=True)
+        fitting += [pyramid._replace(rarity=pyramid.rarity + 1) for pyramid in anchor_free]
+    return tuple(sorted(fitting, key=lambda pyramid: pyramid.rarity))
 
 
 def other_sizes(reading: Reading) -> list[Size | None]:
-    """Return the other inputs that a dynamic export could have had for tensors of these very shapes."""
-    binding, own = reading.binding, reading.pyramid
+    """Return the other input sizes at which a dynamic export would give tensors of the same shapes."""
+    binding, chosen = reading.binding, reading.pyramid
     fitting = decoded_pyramids(binding) if has_decoded_grids(binding) and not fixed_size(binding) else binding.pyramids
-    return [each.input_size for each in fitting if each.levels == own.levels and each.input_size != own.input_size]
+    sizes = [pyramid.input_size for pyramid in fitting if pyramid.levels == chosen.levels]
+    return [size for size in sizes if size != chosen.input_size]
 
 
 def fixed_size(binding: Binding) -> Size | None:
-    """Return the input's size if an option gives it, or the shape of the mask prototypes does."""
+    """Return the input size that an option or the shape of the mask prototypes fixes, or else None."""
     spec, prototypes = binding.spec, binding.prototypes
     if "input_size" in spec.given:
         return spec.input_size
@@ -134,10 +152,10 @@ def fixed_size(binding: Binding) -> Size | None:
 
 
 def usual_input(reading: Reading) -> Pyramid:
-    """Return the input of decoded boxes that show none. Its size is None if the caller must be asked.
+    """Return the input to assume if decoded boxes do not show it. Its size is None if the caller must give it.
 
-    Boxes in pixels never get the model's usual size, for they would be scaled wrongly by an export of another size.
-    Fractions depend only on the input's shape.
+    Boxes in pixels never get the model's default size, because an export of another size would be scaled wrongly. Boxes
+    in fractions depend only on the input's aspect ratio.
     """
     binding, spec, size = reading.binding, reading.spec, fixed_size(reading.binding)
     if not has_decoded_grids(binding):

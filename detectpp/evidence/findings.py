@@ -1,4 +1,4 @@
-"""What a check reports."""
+"""Defines the result of a failed check: a `Finding`, and its kind of `Fault`."""
 
 from enum import StrEnum
 from typing import NamedTuple
@@ -32,6 +32,8 @@ class Fault(StrEnum):
 
 
 class Finding(NamedTuple):
+    """A problem that a check found, with the suggested fix if there is one."""
+
     found: str  # what was measured, in words
     fix: str = ""
     fault: Fault = Fault.WRONG_MODEL
@@ -41,5 +43,5 @@ class Finding(NamedTuple):
         return f"{self.found}; {self.fix}" if self.fix else self.found
 
     def under(self, model: str) -> "Finding":
-        """Return this finding, with the name of the model under which it holds."""
+        """Return a copy whose text starts with the name of the model that was assumed."""
         return self._replace(found=f"under {model}, {self.found}")

@@ -1,7 +1,7 @@
-"""Proofs of the grid behind some rows, which also show the input's size.
+"""Finds the grid that some rows were predicted on, which also gives the input size.
 
-Decoded boxes lie near their own cells, even in the background. Raw values are alike from one row of a grid to the
-next, so they echo at a distance of the grid's width.
+Decoded boxes lie near their own cells, even in the background. Raw values are similar from one line of a grid to the
+next, so their autocorrelation is high at a lag of the grid's width.
 """
 
 from collections.abc import Sequence
@@ -19,26 +19,31 @@ from detectpp.evidence.sample import MANY_ROWS, Sample, correlations, evenly, sc
 from detectpp.models.spec import Arrangement, RowOrder
 
 _PROBED_ROWS = 96
-_FARTHEST_FROM_CELL = 0.14
-"""The mean distance of decoded centres from their cells, as a share of the input. Networks: up to 0.07."""
-NO_ECHO, CLEAR_ECHO = 0.1, 0.3
-"""The echo at a grid's own width is 0.17 and up, and mostly above 0.4. At an unrelated width it is about 0."""
-_FAINT_ECHO = 0.3
-"""As a share of the loudest. On pictures of repeated objects, the grid's own width has 0.42 or more."""
+_MAX_CELL_DISTANCE = 0.14
+"""Limit on the mean distance of decoded centres from their cells, as a fraction of the input. Networks: up to 0.07."""
+NO_CORRELATION, CLEAR_CORRELATION = 0.1, 0.3
+"""The autocorrelation at a grid's true width is 0.17 or more, and mostly above 0.4. At other widths it is about 0."""
+_WEAK_CORRELATION = 0.3
+"""Relative to the highest autocorrelation. On pictures of repeated objects, the true width reaches 0.42 or more."""
 _TREND, _NO_TREND = 0.96, 0.8
-"""The correlation of y with the number of the row. Decoded boxes: 0.98 and up. Raw values: mostly under 0.7."""
+"""Limits on the correlation of y with the row index. Decoded boxes: 0.98 and up. Raw values: mostly under 0.7."""
 
 
 class DecodedGrid(NamedTuple):
+    """A pyramid in one order of rows, with the cell positions of a sample of its rows."""
+
     pyramid: Pyramid
-    rows: Array  # some rows, evenly chosen
+    rows: Array  # the indices of the sampled rows
     cells: Array  # the centres of their cells, as x and y in fractions of the input
 
 
 def followed_grid(
     sample: Sample, fitting: Sequence[Pyramid], box_form: str | None, normalized: bool, given: Size | None
 ) -> DecodedGrid | None:
-    """Return the grids that decoded boxes follow, if any. A given size is tried first, and other strides last."""
+    """Return the grid whose cells the decoded boxes lie near, or None.
+
+    The given input size is tried first, and unusual strides last.
+    """
     rows = scattered(sample.binding.rows, _PROBED_ROWS)
     if not sample.has_many_rows or not (intact := sample.intact[rows]).any():
         return None
@@ -46,66 +51,71 @@ def followed_grid(
     centres = boxes[:, :2] if box_form == "cxcywh" else (boxes[:, :2] + boxes[:, 2:]) / 2
     centres = centres[:, ::-1] if box_form == "yxyx" else centres
 
-    def miss(grid: DecodedGrid) -> float:
-        """A few large boxes count no more than cells of another grid would."""
-        shares = centres if normalized else centres / np.flip(grid.pyramid.input_size or 1)
-        return float(np.abs(shares - grid.cells[intact]).max(1).clip(max=3 * _FARTHEST_FROM_CELL).mean())
+    def cell_distance(grid: DecodedGrid) -> float:
+        """Return the mean distance of centres from their cells. It is capped, so that large boxes do not dominate."""
+        fractions = centres if normalized else centres / np.flip(grid.pyramid.input_size or 1)
+        return float(np.abs(fractions - grid.cells[intact]).max(1).clip(max=3 * _MAX_CELL_DISTANCE).mean())
 
-    def turn(pyramid: Pyramid) -> tuple[bool, bool]:
+    def priority(pyramid: Pyramid) -> tuple[bool, bool]:
         return pyramid.input_size != given, pyramid.rarity >= UNUSUAL_STRIDES
 
-    for _, alike in groupby(sorted(fitting, key=turn), turn):
-        nearest = min((grid for pyramid in alike for grid in grids_of(pyramid)), key=miss)
-        if miss(nearest) < _FARTHEST_FROM_CELL:
+    for _, group in groupby(sorted(fitting, key=priority), priority):
+        nearest = min((grid for pyramid in group for grid in grids_of(pyramid)), key=cell_distance)
+        if cell_distance(nearest) < _MAX_CELL_DISTANCE:
             return nearest
     return None
 
 
 @lru_cache(maxsize=1024)
 def grids_of(pyramid: Pyramid) -> list[DecodedGrid]:
-    """Return a pyramid's grids in each order of levels and of priors, which a model of decoded rows need not state."""
+    """Return a pyramid's grids for each order of levels and priors. A model of decoded rows need not state these."""
     assert pyramid.input_size
     levels = np.array([(*level.grid(pyramid.input_size), level.priors_per_cell) for level in pyramid.levels])
-    found = []
-    for ordered, order in product(
-        (levels, levels[::-1]), RowOrder if levels[:, 2].max() > 1 else [RowOrder.CELL_MAJOR]
-    ):
-        counts = ordered.prod(1)
+    row_orders = list(RowOrder) if levels[:, 2].max() > 1 else [RowOrder.CELL_MAJOR]
+    grids = []
+    for ordered_levels, row_order in product((levels, levels[::-1]), row_orders):
+        counts = ordered_levels.prod(1)
         rows = scattered(counts.sum(), _PROBED_ROWS)
-        at = np.searchsorted(counts.cumsum(), rows, side="right")
-        within, (height, width, priors) = rows - (counts.cumsum() - counts)[at], ordered[at].T
-        y, x = divmod(within // priors if order == RowOrder.CELL_MAJOR else within % (height * width), width)
-        found.append(DecodedGrid(pyramid, rows, np.column_stack([(x + 0.5) / width, (y + 0.5) / height])))
-    return found
+        level_of_row = np.searchsorted(counts.cumsum(), rows, side="right")
+        row_in_level = rows - (counts.cumsum() - counts)[level_of_row]
+        height, width, priors = ordered_levels[level_of_row].T
+        cells = row_in_level // priors if row_order == RowOrder.CELL_MAJOR else row_in_level % (height * width)
+        y, x = divmod(cells, width)
+        grids.append(DecodedGrid(pyramid, rows, np.column_stack([(x + 0.5) / width, (y + 0.5) / height])))
+    return grids
 
 
 def moves_with_rows(sample: Sample) -> bool | None:
-    """Return whether the boxes move down the picture with their rows, on whatever grid; or None if that is unclear.
+    """Return True if the boxes' y grows with the row index, False if it does not, and None if that is unclear.
 
-    The finest grid is at one end. It has most of the rows, or a fifth of them for each of several priors.
+    This works without knowing the grid. The finest grid is at the start or the end of the rows. It has most of them, or
+    about a fifth of them for each of several priors.
     """
     if not sample.has_many_rows:
         return None
     part = sample.parts[0]
-    down = sample.fields(part, part.views.box_first, 2)[:, 1:]
+    ys = sample.fields(part, part.views.box_first, 2)[:, 1:]
     lengths = [length for length in (part.rows // 5, 7 * part.rows // 10, part.rows) if 2 * length >= MANY_ROWS]
-    runs = [evenly(rows) for length in lengths for rows in (down[:length], down[-length:])]
+    runs = [evenly(rows) for length in lengths for rows in (ys[:length], ys[-length:])]
     trend = max((correlations(rows, np.arange(len(rows)))[0] for rows in runs), default=_NO_TREND)
-    return True if trend > _TREND else False if trend < _NO_TREND else None
+    if trend > _TREND:
+        return True
+    return False if trend < _NO_TREND else None
 
 
 def finest_grid(sample: Sample, pyramid: Pyramid) -> tuple[Array, int]:
-    """Return the first part's rows that hold the finest grid's first prior, and that grid's width."""
+    """Return the row indices of the finest grid's first prior, within the first part, and that grid's width."""
     part, export = sample.parts[0], sample.binding.export
     if export.arrangement == Arrangement.MAPS:
         return np.arange(0, part.rows, part.priors_per_cell), part.blocks[0].width
     assert pyramid.input_size
-    at = pyramids.finest_first(pyramid.levels)[0]
-    height, width = pyramid.levels[at].grid(pyramid.input_size)
+    finest = pyramids.finest_first(pyramid.levels)[0]
+    height, width = pyramid.levels[finest].grid(pyramid.input_size)
     if export.is_by_level:
         return np.arange(0, part.rows, part.priors_per_cell), width
-    step = pyramid.levels[at].priors_per_cell if export.row_order == RowOrder.CELL_MAJOR else 1
-    return sum(pyramids.row_counts(pyramid.levels[:at], pyramid.input_size)) + step * np.arange(height * width), width
+    step = pyramid.levels[finest].priors_per_cell if export.row_order == RowOrder.CELL_MAJOR else 1
+    first_row = sum(pyramids.row_counts(pyramid.levels[:finest], pyramid.input_size))
+    return first_row + step * np.arange(height * width), width
 
 
 def _finest_boxes(sample: Sample, rows: Array) -> Array:
@@ -115,64 +125,72 @@ def _finest_boxes(sample: Sample, rows: Array) -> Array:
     def read() -> Array:
         return sample.box_fields(part, rows)[:, :: sample.binding.widths.bins // 2 | 1]
 
-    return sample.once(("finest", rows[0], rows[-1], len(rows), sample.binding.widths.bins), part, part.views[0], read)
+    return sample.cached(
+        ("finest", rows[0], rows[-1], len(rows), sample.binding.widths.bins), part, part.views[0], read
+    )
 
 
-def echo(sample: Sample, pyramid: Pyramid) -> float | None:
-    """Return how alike raw values are at a distance of the finest grid's width, or None if there are too few."""
+def width_correlation(sample: Sample, pyramid: Pyramid) -> float | None:
+    """Return the autocorrelation of raw box values at a lag of the finest grid's width, or None for too few rows."""
     is_map = sample.binding.export.arrangement == Arrangement.MAPS
     if not sample.has_many_rows or not (is_map or (pyramid.levels and pyramid.input_size)):
         return None
     rows, width = finest_grid(sample, pyramid)
     if len(rows) <= MANY_ROWS or not 4 <= width <= len(rows) // 4:
         return None
-    return _echo(_changes(_finest_boxes(sample, rows)), width)
+    return _autocorrelation(_changes(_finest_boxes(sample, rows)), width)
 
 
 def _changes(boxes: Array) -> Array:
-    """Return the changes from each cell to the next, with a mean of 0 and a variance of 1."""
-    changes = np.diff(boxes, axis=0)  # since cells that are merely near are alike too
-    changes = np.sign(changes) * np.sqrt(np.abs(changes))  # so that a few large ones do not decide
+    """Return the differences between adjacent cells, scaled to a mean of 0 and a variance of 1."""
+    changes = np.diff(boxes, axis=0)  # the values themselves would correlate at any short lag
+    changes = np.sign(changes) * np.sqrt(np.abs(changes))  # so that a few large differences do not dominate
     return np.ascontiguousarray((changes - changes.mean(0)) / (changes.std(0) + 1e-20))
 
 
-def _echo(changes: Array, distance: int) -> float:
-    return float(np.vdot(changes[distance:], changes[:-distance]) / changes[distance:].size)
+def _autocorrelation(changes: Array, lag: int) -> float:
+    return float(np.vdot(changes[lag:], changes[:-lag]) / changes[lag:].size)
 
 
 def possible_inputs(sample: Sample, fitting: Sequence[Pyramid]) -> list[Pyramid]:
-    """Return those of some inputs that raw rows do not rule out.
+    """Return the pyramids that the raw values do not rule out.
 
-    A picture of repeated objects echoes at other widths too, so the loudest echo proves nothing. A width is out only
-    if it has hardly any, or if each of its rows is really several.
+    A picture of repeated objects correlates at other widths too, so the highest autocorrelation proves nothing. A width
+    is ruled out only if its autocorrelation is weak, or if each line of its grid is really several shorter lines.
     """
-    echoes = [echo(sample, pyramid) for pyramid in fitting]
-    loudest = max(filter(None, echoes), default=0)
-    if loudest < CLEAR_ECHO:
+    measured = [width_correlation(sample, pyramid) for pyramid in fitting]
+    highest = max(filter(None, measured), default=0)
+    if highest < CLEAR_CORRELATION:
         return list(fitting)
-    heard = [each for each, own in zip(fitting, echoes, strict=True) if own is None or own > _FAINT_ECHO * loudest]
-    widths = {finest_grid(sample, each)[1] for each in heard}
-    return [each for each in heard if not any(_joins_rows(sample, each, narrower) for narrower in widths)]
+    plausible = [
+        pyramid
+        for pyramid, correlation in zip(fitting, measured, strict=True)
+        if correlation is None or correlation > _WEAK_CORRELATION * highest
+    ]
+    widths = {finest_grid(sample, pyramid)[1] for pyramid in plausible}
+    return [pyramid for pyramid in plausible if not any(_joins_lines(sample, pyramid, width) for width in widths)]
 
 
-def _joins_rows(sample: Sample, pyramid: Pyramid, narrower: int) -> bool:
-    """Return True if each row of this grid is really several of a narrower one, whose edges then run down it.
+def _joins_lines(sample: Sample, pyramid: Pyramid, narrower: int) -> bool:
+    """Return True if each line of this grid is really several lines of a grid that is `narrower` cells wide.
 
-    Objects that repeat closely would pass for such edges, but they echo at shorter distances too.
+    The edges of the narrower grid then show as vertical seams. Closely repeated objects look like seams too, but they
+    also correlate at shorter lags.
     """
     rows, width = finest_grid(sample, pyramid)
     if width == narrower or width % narrower or len(rows) < 4 * width:
         return False
     boxes = _finest_boxes(sample, rows)
-    if _seam(boxes, narrower) >= _seam(boxes, width):
+    if _edge_change_ratio(boxes, narrower) >= _edge_change_ratio(boxes, width):
         return False
     changes = _changes(boxes)
-    return _echo(changes, narrower) > 2 * max((_echo(changes, each) for each in range(3, narrower - 2)), default=0)
+    at_shorter_lags = max((_autocorrelation(changes, lag) for lag in range(3, narrower - 2)), default=0)
+    return _autocorrelation(changes, narrower) > 2 * at_shorter_lags
 
 
-def _seam(boxes: Array, width: int) -> float:
-    """Return how much values change down the edges of a grid of this width, over how much from edge to edge."""
+def _edge_change_ratio(boxes: Array, width: int) -> float:
+    """Return the change down a grid's side edges, divided by the jump between lines. It is low at the true width."""
     grid = boxes.reshape(-1, width, boxes.shape[1])
-    return float(
-        np.abs(np.diff(grid[:, [0, -1]], axis=0)).mean() / (np.abs(grid[1:, 0] - grid[:-1, -1]).mean() + 1e-20)
-    )
+    down_the_edges = np.abs(np.diff(grid[:, [0, -1]], axis=0)).mean()
+    between_lines = np.abs(grid[1:, 0] - grid[:-1, -1]).mean()
+    return float(down_the_edges / (between_lines + 1e-20))

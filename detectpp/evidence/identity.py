@@ -1,6 +1,8 @@
-"""Proofs of identity. That nothing rules a reading out is not enough to assume a model, or to suggest one.
+"""Decides whether the values identify a model, so that it can be assumed or suggested without being named.
 
-Each mechanism of the reading must show in the values, in a way that other tensors would not by chance.
+It is not enough that no proof rules a reading out. Each of its mechanisms (boxes, scores, keypoints, angles) must show
+in the values, in a way that other tensors would not match by chance. The private functions give one sentence of
+evidence for each mechanism, or None if the evidence is missing.
 """
 
 from collections.abc import Iterator
@@ -18,52 +20,65 @@ from detectpp.evidence.sample import FEW_ROWS, MANY_ROWS, MASKED, Sample, median
 from detectpp.models.spec import LONGEST_LIST, Field, Values
 
 RIGHT_PULL = 0.4, 1.6
+"""The range of `agreement.pull` in which offsets have the right unit."""
 SURE_AGREEMENT = 0.9
-"""Above this, anchors are the model's own. YOLOv5: 0.93 to 0.98."""
+"""From this agreement on, the anchors are taken to be right. YOLOv5: 0.93 to 0.98."""
 MOSTLY_INSIDE = 0.9
+"""Real boxes have a `share_inside` above this."""
 BY_PULL = "neighbouring cells point to one centre"
 
 
 def proofs_of_identity(candidate: Candidate) -> list[str]:
-    """Return in words what shows each of the reading's mechanisms, or nothing if one does not show."""
-    binding = candidate.binding
-    has_odd_batch = binding.batch > 1 and binding.frame.shapes[0][0] != binding.batch  # which is likelier the anchors
-    if candidate.sample.is_blank or not candidate.sample.filled.any() or (has_odd_batch and binding.export.is_by_level):
+    """Return a sentence of evidence for each of the reading's mechanisms, or an empty list if any has none."""
+    binding, export, sample = candidate.binding, candidate.binding.export, candidate.sample
+    if sample.is_blank or not sample.filled.any():
         return []
-    if (binding.export.names and not binding.has_own_names) or binding.export.usual_rows not in (None, binding.rows):
+    if export.is_by_level and binding.batch > 1 and binding.frame.shapes[0][0] != binding.batch:
+        return []  # a batch axis that does not come first is more likely an axis of anchors
+    if (export.names and not binding.has_own_names) or export.usual_rows not in (None, binding.rows):
         return []
-    shown = ["the tensors have their vendor's names"] if binding.has_own_names else []
-    for words in (*_of_boxes(candidate), *_of_scores(candidate), *_of_extras(candidate)):
-        if not words:
+    evidence = ["the tensors have their vendor's names"] if binding.has_own_names else []
+    for sentence in (*_of_boxes(candidate), *_of_scores(candidate), *_of_extras(candidate)):
+        if not sentence:
             return []
-        shown.append(words)
-    return shown
+        evidence.append(sentence)
+    return evidence
 
 
 def _of_boxes(candidate: Candidate) -> Iterator[str | None]:
+    """Yield the evidence for the way in which the boxes are stored."""
     binding, sample, reading = candidate.binding, candidate.sample, candidate.reading
     if not binding.export.decoded:
         yield _of_formula(candidate)
     elif facts.has_decoded_grids(binding):
-        if sample.has_many_rows:
-            yield "the boxes follow a grid" if candidate.grid or grids.moves_with_rows(sample) else None
-        else:
-            yield "there is a row for each cell of the model's grids" if has_a_detectors_shapes(candidate) else None
+        yield _of_decoded_grids(candidate)
     elif binding.is_list and grids.moves_with_rows(sample):
         yield "the boxes follow a grid"
     elif reading.box_form == "cxcywh" and not reading.spec.angle:
         are_boxes = reading.normalized and share_inside(candidate) > MOSTLY_INSIDE
         yield "the boxes stay inside the input" if are_boxes and (binding.is_list or _are_queries(sample)) else None
     if {"xyxy", "yxyx"} <= set(facts.box_forms(reading)):
-        yield None  # for nothing shows which axis comes first
+        yield None  # no value shows whether x or y comes first
     if binding.is_list:
-        is_sound = reading.values == Values.ACTIVATED and field_proofs.class_ids(sample).size
-        if (
-            not all(each.decoded for each in reading.spec.exports) and binding.rows <= LONGEST_LIST
-        ):  # a grid's best rows
-            scores = sample.best_scores(reading.values)[sample.filled]
-            yield "the best come first" if (np.diff(scores) <= 0).all() else None
-        yield "the class ids are whole, and the scores are probabilities" if is_sound else None
+        yield from _of_list(candidate)
+
+
+def _of_decoded_grids(candidate: Candidate) -> str | None:
+    """Return the evidence that there is one decoded row for each prior of some grids."""
+    if candidate.sample.has_many_rows:
+        return "the boxes follow a grid" if candidate.grid or grids.moves_with_rows(candidate.sample) else None
+    return "there is a row for each cell of the model's grids" if has_a_detectors_shapes(candidate) else None
+
+
+def _of_list(candidate: Candidate) -> Iterator[str | None]:
+    """Yield the evidence that the rows are a list of detections."""
+    sample, reading = candidate.sample, candidate.reading
+    has_raw_export = not all(export.decoded for export in reading.spec.exports)
+    if has_raw_export and candidate.binding.rows <= LONGEST_LIST:  # such a list is the top k rows of a dense head
+        scores = sample.best_scores(reading.values)[sample.filled]
+        yield "the best come first" if (np.diff(scores) <= 0).all() else None
+    is_valid = reading.values == Values.ACTIVATED and field_proofs.class_ids(sample).size
+    yield "the class ids are whole, and the scores are probabilities" if is_valid else None
 
 
 def has_a_detectors_shapes(candidate: Candidate) -> bool:
@@ -73,7 +88,11 @@ def has_a_detectors_shapes(candidate: Candidate) -> bool:
 
 
 def _are_queries(sample: Sample) -> bool:
-    """Return True for enough boxes, whose four numbers vary apart. Four columns of a map would be alike."""
+    """Return True if the boxes look like a transformer's queries.
+
+    There must be enough boxes, and their four numbers must vary independently. Four columns of a feature map would be
+    strongly correlated.
+    """
     boxes = sample.spread_boxes
     if len(boxes) < 2 * FEW_ROWS:
         return sample.binding.rows >= MANY_ROWS and not sample.best_scores(Values.ACTIVATED)[~sample.filled].any()
@@ -81,7 +100,7 @@ def _are_queries(sample: Sample) -> bool:
 
 
 def share_inside(candidate: Candidate) -> float:
-    """Return the share of centres and sizes that make a box within the input. Of random fractions, it is under half."""
+    """Return the fraction of cxcywh boxes that lie roughly inside the input. Random values give less than half."""
     boxes = candidate.sample.spread_boxes
     if not len(boxes):
         return 0
@@ -92,61 +111,82 @@ def share_inside(candidate: Candidate) -> float:
 
 
 def _of_formula(candidate: Candidate) -> str | None:
+    """Return the evidence that raw boxes use this model's formula."""
     binding, sample, reading, spec = candidate.binding, candidate.sample, candidate.reading, candidate.spec
     if len(reading.pyramid.levels) < len(spec.priors.levels):
         return None
     if spec.has_anchors:
-        agreed = agreement.of_boxes(reading, sample)
-        is_sure = agreed and agreed.iou >= SURE_AGREEMENT and agreed.rows >= 2 * agreement.LEAST_PARTNERS
-        return "the anchors are the model's own" if is_sure else None
+        return _of_anchors(candidate)
     if binding.widths.bins > 1:
-        best = np.argsort(sample.spread_boxes.reshape(-1, 4, binding.widths.bins), axis=2)
-        have_one_peak = (np.abs(best[..., -1] - best[..., -2]) == 1).mean(0).min() > 0.4  # networks: 0.47 and up
-        is_hand_made = not sample.has_many_rows and len(binding.parts) > 1
-        return "the bins of each distance have one peak" if have_one_peak or is_hand_made else None
+        return _of_bins(candidate)
     if spec.keypoints and spec.keypoints.count and len(binding.layout) > 1 and candidate.rarity.has_usual_classes:
         return "the shapes are the model's own"
-    if spec.score.activation == Activation.SOFTMAX and spec.score.background is None and sample.is_smooth:
-        sums = sample.spread_fields(lambda part: part.views.scores, binding.widths.classes).sum(1)
-        if np.allclose(sums, 1, atol=0.02) and sample.spread_boxes.min() < 0:
-            return "the classes add up to 1 in every cell"
+    if _has_softmax_cells(candidate):
+        return "the classes add up to 1 in every cell"
     pull = agreement.pull(reading, sample)
     return BY_PULL if pull and RIGHT_PULL[0] < pull < RIGHT_PULL[1] else None
 
 
+def _of_anchors(candidate: Candidate) -> str | None:
+    """Return the evidence that the anchors are right: different anchors predict the same boxes."""
+    agreed = agreement.of_boxes(candidate.reading, candidate.sample)
+    is_sure = agreed and agreed.iou >= SURE_AGREEMENT and agreed.rows >= 2 * agreement.LEAST_PARTNERS
+    return "the anchors are the model's own" if is_sure else None
+
+
+def _of_bins(candidate: Candidate) -> str | None:
+    """Return the evidence that distances are distributions: their two highest bins are often adjacent."""
+    binding, sample = candidate.binding, candidate.sample
+    ranked = np.argsort(sample.spread_boxes.reshape(-1, 4, binding.widths.bins), axis=2)
+    have_one_peak = (np.abs(ranked[..., -1] - ranked[..., -2]) == 1).mean(0).min() > 0.4  # networks: 0.47 and up
+    is_hand_made = not sample.has_many_rows and len(binding.parts) > 1
+    return "the bins of each distance have one peak" if have_one_peak or is_hand_made else None
+
+
+def _has_softmax_cells(candidate: Candidate) -> bool:
+    """Return True if the classes of every cell add up to 1, and some box values are negative, as offsets are."""
+    score, sample = candidate.spec.score, candidate.sample
+    if score.activation != Activation.SOFTMAX or score.background is not None or not sample.is_smooth:
+        return False
+    sums = sample.spread_fields(lambda part: part.views.scores, candidate.binding.widths.classes).sum(1)
+    return bool(np.allclose(sums, 1, atol=0.02) and sample.spread_boxes.min() < 0)
+
+
 def _of_scores(candidate: Candidate) -> Iterator[str | None]:
+    """Yield the evidence for the way in which the scores are stored."""
     binding, sample, score = candidate.binding, candidate.sample, candidate.spec.score
     part = sample.parts[0]
-    if (
-        leading := score_proofs.leading_scores(candidate.reading, sample)
-    ) is not None and Field.ONES not in part.fields:
+    leading = score_proofs.leading_scores(candidate.reading, sample)
+    if leading is not None and Field.ONES not in part.fields:
         yield _of_objectness(candidate, leading)
     if score.activation == Activation.SOFTMAX and score.background is not None and not binding.names_classes:
-        usual = median(sample.spread_fields(lambda part: part.views.scores, binding.widths.classes))
-        rank = np.count_nonzero(usual > usual[score.background])  # among many classes, a crowd's may outdo it
-        is_shown = usual[score.background] > 0 and rank <= len(usual) // FEW_ROWS
+        medians = median(sample.spread_fields(lambda part: part.views.scores, binding.widths.classes))
+        rank = np.count_nonzero(medians > medians[score.background])  # in a crowded picture, a few classes may beat it
+        is_shown = medians[score.background] > 0 and rank <= len(medians) // FEW_ROWS
         yield "the background is usually the best class" if is_shown else None
     elif facts.are_queries(binding) and sample.filled.all():
-        usual = median(sample.class_scores(candidate.reading.values, part, sample.spread[0]))
+        medians = median(sample.class_scores(candidate.reading.values, part, sample.spread[0]))
         has_tokens = sample.fields(part, part.views.scores, binding.widths.classes).max(0).min() <= MASKED
-        yield "every class is usually off" if usual.max() < 0.5 and not has_tokens else None
+        yield "every class is usually off" if medians.max() < 0.5 and not has_tokens else None
     if Field.IGNORE in part.fields and binding.export.is_by_level:
-        spare = sample.spread_fields(lambda part: part.fields[Field.IGNORE])[:, 0]
-        sums = (
-            np.vstack(
-                [
-                    sample.class_scores(candidate.reading.values, *pair)
-                    for pair in zip(sample.parts, sample.spread, strict=True)
-                ]
-            )
-            .sum(1)
-            .clip(0, 1)
-        )
-        yield "the spare maps hold the sum of the classes" if median(np.abs(spare - sums)) < 0.05 else None
+        yield _of_class_sums(candidate)
+
+
+def _of_class_sums(candidate: Candidate) -> str | None:
+    """Return the evidence that the ignored maps hold the sum of each cell's class scores."""
+    sample, values = candidate.sample, candidate.reading.values
+    ignored = sample.spread_fields(lambda part: part.fields[Field.IGNORE])[:, 0]
+    scores = [sample.class_scores(values, part, rows) for part, rows in zip(sample.parts, sample.spread, strict=True)]
+    sums = np.vstack(scores).sum(1).clip(0, 1)
+    return "the spare maps hold the sum of the classes" if median(np.abs(ignored - sums)) < 0.05 else None
 
 
 def _of_objectness(candidate: Candidate, leading: Array) -> str | None:
-    """In a tensor made by hand, an objectness fires together with a class."""
+    """Return the evidence that the first score is an objectness, or that it is not, whichever the reading says.
+
+    With an objectness, class scores stay high in the background. In a hand-made tensor, the objectness and a class are
+    set in the same rows.
+    """
     first, rest = quantile(leading, 0.1)
     if candidate.sample.has_many_rows:
         are_conditional, are_off = rest > max(1e-3, 10 * first), rest < 1e-4
@@ -161,12 +201,13 @@ def _of_objectness(candidate: Candidate, leading: Array) -> str | None:
 
 
 def _of_extras(candidate: Candidate) -> Iterator[str | None]:
+    """Yield the evidence for any keypoints or angles."""
     binding, sample, spec = candidate.binding, candidate.sample, candidate.spec
     if spec.keypoints:
         yield _of_keypoints(candidate)
     if spec.angle:
         angles = sample.spread_fields(lambda part: part.views.extras)
-        is_joined = binding.export.joined_extras  # which no tensor of scores is
+        is_joined = binding.export.joined_extras  # scores are never stored in this way
         could_be_scores = field_proofs.are_off(angles) or (
             sample.has_many_rows and 0 <= angles.min() < angles.max() <= 1
         )
@@ -174,12 +215,13 @@ def _of_extras(candidate: Candidate) -> Iterator[str | None]:
 
 
 def _of_keypoints(candidate: Candidate) -> str | None:
+    """Return the evidence that the extra fields are keypoints."""
     binding, sample, keypoints = candidate.binding, candidate.sample, candidate.spec.keypoints
     view, (_, count, size, _) = sample.parts[0].views.extras, binding.widths
     assert view and keypoints
     if binding.export.decoded and sample.has_many_rows:
         return "the keypoints follow the boxes" if field_proofs.keypoint_columns(sample, view, count * size) else None
-    rows = sample.firing(candidate.reading)
+    rows = sample.active_rows(candidate.reading)
     if not len(rows.boxes):
         is_usual = count == (keypoints.count or COCO_KEYPOINTS) and not binding.export.decoded
         return "the keypoints are as many as the model's" if is_usual else None

@@ -1,4 +1,4 @@
-"""Takes every reading that the facts allow through the proofs."""
+"""Lists every reading that the facts allow, and runs each through the proofs in `_STEPS`."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -25,12 +25,15 @@ from detectpp.models.spec import LONGEST_LIST, Export, ModelSpec
 
 @dataclass(frozen=True, eq=False)
 class Candidate:
-    """A reading on trial. One with a fault was ruled out, and may lack the choices that come after that proof."""
+    """A possible reading, with the sample that it is checked on.
+
+    A candidate with a fault has been ruled out. Its reading may lack the choices of the steps after the failed proof.
+    """
 
     reading: Reading
     sample: Sample
     faults: tuple[Finding, ...] = ()
-    grid: grids.DecodedGrid | None = None
+    grid: grids.DecodedGrid | None = None  # the grid that decoded boxes were found to follow
 
     @property
     def spec(self) -> ModelSpec:
@@ -46,16 +49,18 @@ class Candidate:
 
     @cached_property
     def shows_grid(self) -> bool:
-        """Whether the values show the very grid that the reading has."""
+        """Return True if the values confirm the reading's grid."""
         if not self.reading.quant or self.sample.is_blank or self.binding.export.decoded:
             return self.grid is not None
-        return (grids.echo(self.sample, self.reading.pyramid) or 0) > grids.CLEAR_ECHO
+        return (grids.width_correlation(self.sample, self.reading.pyramid) or 0) > grids.CLEAR_CORRELATION
 
-    def choosing(self, name: str, value: Any, grade: Grade) -> "Candidate":
+    def with_choice(self, name: str, value: Any, grade: Grade) -> "Candidate":
+        """Return a copy with one member of the reading set. `grade` records how the value was chosen."""
         changes = {name: value, "grades": {**self.reading.grades, name: grade}}
         return replace(self, reading=replace(self.reading, **changes))
 
-    def failing(self, fault: Finding | None) -> "Candidate":
+    def with_fault(self, fault: Finding | None) -> "Candidate":
+        """Return a copy with this fault added, or the same candidate if there is none."""
         return replace(self, faults=(*self.faults, fault)) if fault else self
 
 
@@ -71,99 +76,115 @@ def candidates(
 ) -> list[Candidate]:
     """Return the candidates of all the models, most usual first.
 
-    Rare bindings are tried only if no other passes and `is_enough`.
-    With `is_thorough`, a candidate that was ruled out still goes through every step, so that it can be decoded.
+    Rare bindings are tried only if no usual candidate both passes the proofs and satisfies `is_enough`. With
+    `is_thorough`, a candidate that was ruled out still goes through every step, so that it can be decoded.
     """
-    for odd in (False, True):
-        found = [
+    for with_rare in (False, True):
+        tried = [
             candidate
             for spec in models.specs
             for export in models.exports_of(spec)
-            for candidate in of_export(values, spec, export, odd, is_thorough)
+            for candidate in of_export(values, spec, export, with_rare, is_thorough)
         ]
-        if any(map(is_enough, passing(found))):
+        if any(map(is_enough, passing(tried))):
             break
-    return sorted(found, key=lambda candidate: candidate.rarity)
+    return sorted(tried, key=lambda candidate: candidate.rarity)
 
 
-def passing(found: Iterable[Candidate]) -> list[Candidate]:
-    return [candidate for candidate in found if not candidate.faults]
+def passing(tried: Iterable[Candidate]) -> list[Candidate]:
+    """Return the candidates that no proof ruled out."""
+    return [candidate for candidate in tried if not candidate.faults]
 
 
 def of_export(
-    values: FrameValues, spec: ModelSpec, export: Export, odd: bool = False, is_thorough: bool = False
+    values: FrameValues, spec: ModelSpec, export: Export, with_rare: bool = False, is_thorough: bool = False
 ) -> Iterator[Candidate]:
+    """Yield the candidates for one export of one model, including those that were ruled out."""
     frame = unpack(spec, export, values.frame, values.least_images)
-    for binding in bind(spec, export, frame, odd) if frame else ():
+    if not frame:
+        return
+    for binding in bind(spec, export, frame, with_rare):
         try:
             quant = quant_of(binding)
         except InputError as error:
-            unread = Candidate(Reading(binding, ()), Sample(binding, (), values))
-            yield unread.failing(
-                Finding(str(error), fault=Fault.NO_QUANT if isinstance(error, NoQuantError) else Fault.OPTION)
-            )
+            fault = Fault.NO_QUANT if isinstance(error, NoQuantError) else Fault.OPTION
+            yield Candidate(Reading(binding, ()), Sample(binding, (), values), (Finding(str(error), fault=fault),))
             continue
-        found = [Candidate(Reading(binding, quant), Sample(binding, quant, values))]
-        for step in _BLANK_STEPS if found[0].sample.is_blank else _STEPS:
-            found = [after for each in found for after in (step(each) if is_thorough or not each.faults else [each])]
-        yield from found
+        yield from _run_steps(Candidate(Reading(binding, quant), Sample(binding, quant, values)), is_thorough)
+
+
+def _run_steps(initial: Candidate, is_thorough: bool) -> list[Candidate]:
+    """Run a candidate through all the steps. A step may split it into several, one for each choice that is left."""
+    current = [initial]
+    for step in _BLANK_STEPS if initial.sample.is_blank else _STEPS:
+        following: list[Candidate] = []
+        for candidate in current:
+            if is_thorough or not candidate.faults:
+                following.extend(step(candidate))
+            else:
+                following.append(candidate)
+        current = following
+    return current
 
 
 def _check(*checks: Proof) -> Step:
-    """Return a step that applies some proofs, up to the first that fails."""
+    """Return a step that runs some proofs in order, and stops at the first that fails."""
 
     def step(candidate: Candidate) -> Iterator[Candidate]:
         findings = (check(candidate.reading, candidate.sample) for check in checks)
-        yield candidate.failing(next(filter(None, findings), None))
+        yield candidate.with_fault(next(filter(None, findings), None))
 
     return step
 
 
 def _choose(name: str, allowed: Callable[[Reading], Sequence[Any]], proof: Proof, is_ordered: bool) -> Step:
-    """Return a step that fills in a member of the reading, with those of the allowed values that pass a proof.
+    """Return a step that sets the reading's member `name` to each allowed value that passes a proof.
 
-    If the values are ordered, only the most usual of them is kept.
+    With `is_ordered`, the allowed values come most usual first, and only the first that passes is kept.
     """
 
     def step(candidate: Candidate) -> list[Candidate]:
         options = allowed(candidate.reading)
-        findings = [proof(replace(candidate.reading, **{name: each}), candidate.sample) for each in options]
-        left = [each for each, finding in zip(options, findings, strict=True) if not finding]
-        if not left:
-            return [candidate.choosing(name, options[0], Grade.USUAL).failing(findings[0])]
-        grade = Grade.FACT if len(options) == 1 else Grade.PROOF if len(left) == 1 else Grade.USUAL
-        return [candidate.choosing(name, each, grade) for each in (left[:1] if is_ordered else left)]
+        findings = [proof(replace(candidate.reading, **{name: option}), candidate.sample) for option in options]
+        remaining = [option for option, finding in zip(options, findings, strict=True) if not finding]
+        if not remaining:
+            return [candidate.with_choice(name, options[0], Grade.USUAL).with_fault(findings[0])]
+        if len(options) == 1:
+            grade = Grade.FACT
+        elif len(remaining) == 1:
+            grade = Grade.PROOF
+        else:
+            grade = Grade.USUAL
+        return [candidate.with_choice(name, option, grade) for option in (remaining[:1] if is_ordered else remaining)]
 
     return step
 
 
 def _either_axis_first(candidate: Candidate) -> Iterator[Candidate]:
-    """No value shows whether corners have x or y first, so an export that may have either gives two candidates."""
+    """Yield the candidate, and a copy with yxyx corners if the export allows both. No value shows which it is."""
     yield candidate
     if candidate.reading.box_form == "xyxy" and "yxyx" in facts.box_forms(candidate.reading):
-        yield candidate.choosing("box_form", "yxyx", Grade.USUAL)
+        yield candidate.with_choice("box_form", "yxyx", Grade.USUAL)
 
 
 def choose_input(candidate: Candidate) -> list[Candidate]:
-    """Return the candidate with each of the most usual inputs that the values leave."""
+    """Return a copy of the candidate for each of the most usual inputs that the values do not rule out."""
     binding = candidate.binding
     if binding.export.decoded and not binding.export.is_by_level:
         return [_with_decoded_input(candidate)]
     fitting = binding.pyramids or [Pyramid((), binding.spec.input_size)]
-    left = (
-        grids.possible_inputs(candidate.sample, fitting) if fitting[1:] and not candidate.sample.is_blank else fitting
-    )
-    chosen = [each for each in left if each.rarity == min(each.rarity for each in left)]
     if len(fitting) == 1:
-        grade = Grade.FACT
-    else:
-        grade = Grade.PROOF if len(chosen) == 1 and len(left) < len(fitting) else Grade.USUAL
-    return [candidate.choosing("pyramid", each, grade) for each in chosen]
+        return [candidate.with_choice("pyramid", fitting[0], Grade.FACT)]
+    remaining = fitting if candidate.sample.is_blank else grids.possible_inputs(candidate.sample, fitting)
+    lowest_rarity = min((pyramid.rarity for pyramid in remaining), default=0)
+    chosen = [pyramid for pyramid in remaining if pyramid.rarity == lowest_rarity]
+    grade = Grade.PROOF if len(chosen) == 1 and len(remaining) < len(fitting) else Grade.USUAL
+    return [candidate.with_choice("pyramid", pyramid, grade) for pyramid in chosen]
 
 
 @np.errstate(all="ignore")
 def with_own_input(reading: Reading) -> Candidate:
-    """Return a pinned reading of a dynamic export with its frame's input, which is all that the values are asked."""
+    """Return a pinned reading of a dynamic export, with the input size of its frame. Nothing else is checked."""
     binding = reading.binding
     for image in range(max(binding.batch, 1)):
         sample = Sample(binding, reading.quant, FrameValues(binding.frame, image))
@@ -176,25 +197,31 @@ def with_own_input(reading: Reading) -> Candidate:
 
 
 def _with_decoded_input(candidate: Candidate) -> Candidate:
+    """Return a candidate of decoded boxes with its input chosen, or ruled out if the boxes contradict that input."""
     reading, sample, binding = candidate.reading, candidate.sample, candidate.binding
-    if binding.resize == "none" and not facts.has_decoded_grids(binding) and not binding.prototypes:
-        return candidate.choosing("pyramid", Pyramid(), Grade.FACT)  # the boxes are the photo's, whatever the input
-    fixed, usual = facts.fixed_size(binding), facts.usual_input(reading)
-    fitting = facts.decoded_pyramids(binding) if facts.has_decoded_grids(binding) else ()
-    grid = (
-        None if sample.is_blank else grids.followed_grid(sample, fitting, reading.box_form, reading.normalized, fixed)
-    )
+    has_grids = facts.has_decoded_grids(binding)
+    if binding.resize == "none" and not has_grids and not binding.prototypes:
+        return candidate.with_choice("pyramid", Pyramid(), Grade.FACT)  # the boxes are on the photo, whatever the input
+    if not has_grids or sample.is_blank:
+        return _with_usual_input(candidate)
+    fixed, fitting = facts.fixed_size(binding), facts.decoded_pyramids(binding)
+    grid = grids.followed_grid(sample, fitting, reading.box_form, reading.normalized, fixed)
     if grid and grid.pyramid.input_size and fixed in (None, grid.pyramid.input_size):
         return _on_grid(candidate, grid, is_fixed=bool(fixed))
-    is_stated = usual.input_size == (fixed or reading.spec.stated_size)
-    candidate = candidate.choosing("pyramid", usual, Grade.FACT if is_stated else Grade.USUAL)
-    if not facts.has_decoded_grids(binding) or sample.is_blank:
-        return candidate
-    is_square = fitting and fitting[0].rarity < UNUSUAL_OBLONG and binding.rows > MANY_ROWS
-    other = grid.pyramid if grid else fitting[0] if is_square and not usual.levels else None
-    if fixed and other:
-        return candidate.failing(_wrong_size(candidate.reading, fixed, other))
+    candidate = _with_usual_input(candidate)
+    if fixed and grid:
+        return candidate.with_fault(_wrong_size(candidate.reading, fixed, grid.pyramid))
+    fits_square_input = fitting and fitting[0].rarity < UNUSUAL_OBLONG and binding.rows > MANY_ROWS
+    if fixed and fits_square_input and not candidate.reading.pyramid.levels:
+        return candidate.with_fault(_wrong_size(candidate.reading, fixed, fitting[0]))
     return _off_known_grids(candidate, is_fixed=bool(fixed))
+
+
+def _with_usual_input(candidate: Candidate) -> Candidate:
+    """Return the candidate with the input that is assumed when its boxes show none."""
+    usual = facts.usual_input(candidate.reading)
+    is_stated = usual.input_size == (facts.fixed_size(candidate.binding) or candidate.spec.stated_size)
+    return candidate.with_choice("pyramid", usual, Grade.FACT if is_stated else Grade.USUAL)
 
 
 def _on_grid(candidate: Candidate, grid: grids.DecodedGrid, is_fixed: bool) -> Candidate:
@@ -203,66 +230,62 @@ def _on_grid(candidate: Candidate, grid: grids.DecodedGrid, is_fixed: bool) -> C
     is_scale_hidden = reading.normalized and pyramid.rarity >= UNUSUAL_STRIDES and not is_fixed
     if is_scale_hidden and pyramid.input_size != reading.spec.input_size:  # twice the strides and size fit as well
         pyramid = pyramid._replace(input_size=None)
-    return replace(candidate.choosing("pyramid", pyramid, Grade.FACT if is_fixed else Grade.PROOF), grid=grid)
+    return replace(candidate.with_choice("pyramid", pyramid, Grade.FACT if is_fixed else Grade.PROOF), grid=grid)
 
 
-def _wrong_size(reading: Reading, given: Size, other: Pyramid) -> Finding:
-    found, levels = f"the boxes follow the grids of another input than {size_text(given)}", reading.spec.priors.levels
+def _wrong_size(reading: Reading, given: Size, suggested: Pyramid) -> Finding:
+    """Return the finding that the rows do not fit the given input size, and suggest one that they fit."""
+    problem, levels = f"the boxes follow the grids of another input than {size_text(given)}", reading.spec.priors.levels
     if not reading.pyramid.levels and levels[0].stride:
         count = sum(row_counts(levels, given))
-        found = f"there are {reading.binding.rows} rows, but an input of {size_text(given)} gives {count}"
-    return Finding(found, f"check `input_size`, such as {size_text(other.input_size or ())}", Fault.WRONG_SIZE)
+        problem = f"there are {reading.binding.rows} rows, but an input of {size_text(given)} gives {count}"
+    return Finding(problem, f"check `input_size`, such as {size_text(suggested.input_size or ())}", Fault.WRONG_SIZE)
 
 
 def _off_known_grids(candidate: Candidate, is_fixed: bool) -> Candidate:
-    """Rule out dense rows that follow no grid at all. For those on an unknown one, leave the input's size open."""
+    """Rule out dense rows that follow no grid. If they follow an unknown grid, leave the input size open."""
     moves = grids.moves_with_rows(candidate.sample)
-    are_dense = candidate.binding.rows > LONGEST_LIST or candidate.rarity.fills_own_grids  # and not a few of the best
+    are_dense = candidate.binding.rows > LONGEST_LIST or candidate.rarity.fills_own_grids  # not a top-k subset
     if moves is False and candidate.sample.is_smooth and are_dense:
-        return candidate.failing(Finding("the boxes follow no grid"))
+        return candidate.with_fault(Finding("the boxes follow no grid"))
     if moves and not is_fixed:
-        return candidate.choosing("pyramid", Pyramid((), None, UNUSUAL_STRIDES), Grade.USUAL)
+        return candidate.with_choice("pyramid", Pyramid((), None, UNUSUAL_STRIDES), Grade.USUAL)
     return candidate
 
 
 def _fill_in_the_rest(candidate: Candidate) -> Iterator[Candidate]:
-    """Work out what no option says: the units of keypoints, a product with the objectness, and a list's classes."""
+    """Set the remaining members of the reading: `keypoints_normalized`, `is_multiplied` and `least_classes`."""
     reading, sample, part = candidate.reading, candidate.sample, candidate.sample.parts[0]
     if reading.spec.keypoints and reading.normalized:
         _, count, size, _ = reading.binding.widths
         points = sample.spread_fields(lambda part: part.views.extras, count * size)
         points = points[:, : 2 * count] if reading.spec.keypoints.by_axis else points.reshape(-1, size)[:, :2]
-        said, shown = reading.spec.keypoints.normalized, box_proofs.reach_of(points) <= 2 * box_proofs.MOST_FRACTION
-        candidate = candidate.choosing("keypoints_normalized", shown if said is None else said, Grade.PROOF)
-    if (
-        reading.binding.export.may_be_multiplied
-        and reading.normalized
-        and part.views.objectness
-        and sample.has_many_rows
-    ):
+        are_normalized = reading.spec.keypoints.normalized
+        if are_normalized is None:
+            are_normalized = box_proofs.can_be_fractions(points, box_proofs.MAX_KEYPOINT_FRACTION)
+        candidate = candidate.with_choice("keypoints_normalized", are_normalized, Grade.PROOF)
+    may_be_multiplied = reading.binding.export.may_be_multiplied and reading.normalized
+    if may_be_multiplied and part.views.objectness and sample.has_many_rows:
         objectness = sample.fields(part, part.views.objectness)[sample.intact]
         classes = sample.fields(part, part.views.scores, reading.binding.widths.classes)[sample.intact]
         is_multiplied = bool((classes <= objectness).all() and objectness.min() < 1)
-        candidate = candidate.choosing("is_multiplied", is_multiplied, Grade.PROOF)
+        candidate = candidate.with_choice("is_multiplied", is_multiplied, Grade.PROOF)
     if (ids := field_proofs.class_ids(sample)).size:
-        candidate = candidate.choosing("least_classes", round(float(quantile(ids, 0.99))) + 1, Grade.PROOF)
+        candidate = candidate.with_choice("least_classes", round(float(quantile(ids, 0.99))) + 1, Grade.PROOF)
     yield candidate
 
 
 def _check_options(reading: Reading, sample: Sample) -> Finding | None:
-    """Report any option that the reading still needs."""
-    spec, is_raw = reading.spec, not reading.binding.export.decoded
+    """Check that the reading needs no further option to be decoded."""
+    spec, export = reading.spec, reading.binding.export
+    if not reading.input_size:
+        if not export.decoded and spec.hides_priors(export) and spec.size_unit == "pixels":
+            problem = "the anchors are in pixels, and the input's size is not known; give `input_size`"
+            return Finding(problem, fault=Fault.OPTION)
+        if spec.keypoints and reading.normalized != reading.keypoints_normalized:
+            return Finding("the boxes are fractions and the keypoints pixels; give `input_size`", fault=Fault.OPTION)
     try:
-        if (
-            not reading.input_size
-            and is_raw
-            and spec.hides_priors(reading.binding.export)
-            and spec.size_unit == "pixels"
-        ):
-            raise InputError("the anchors are in pixels, and the input's size is not known; give `input_size`")
-        if not reading.input_size and spec.keypoints and reading.normalized != reading.keypoints_normalized:
-            raise InputError("the boxes are fractions and the keypoints pixels; give `input_size`")
-        reading.plan  # noqa: B018
+        reading.plan  # noqa: B018 (building the plan raises if an option is missing)
     except InputError as error:
         return Finding(str(error), fault=Fault.OPTION)
     return None

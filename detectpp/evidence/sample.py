@@ -1,4 +1,4 @@
-"""One image's values as the checks read them: dequantised, finite, and read only once."""
+"""Gives the checks access to one image's values: dequantised, without NaN or infinity, and cached."""
 
 from collections.abc import Callable, Hashable, Sequence
 from functools import cached_property
@@ -20,37 +20,38 @@ from detectpp.models.spec import MASK_FIELDS, Values
 T = TypeVar("T")
 
 MANY_ROWS = 100
-"""More filled rows than this show a pattern by design, and not by chance or by hand."""
+"""A pattern in more filled rows than this comes from the model, and not from chance or a hand-made tensor."""
 FEW_ROWS = 20
-"""Fewer rows than this show nothing by being alike."""
+"""Fewer rows than this can be similar by chance."""
 CONFIDENT = 0.25
-"""A row that scores more is an object."""
+"""A row with a higher score counts as an object."""
 MASKED = -100
-"""Stands for -inf, by which some models switch a logit off."""
-_FIRING = 0.05
-"""A row that scores more has seen something, and its box says where."""
+"""Replaces -inf, which some models use to switch a logit off."""
+_ACTIVE_SCORE = 0.05
+"""A row with a higher score is active: it responds to something in the picture, so its box is meaningful."""
 _SMOOTH = 0.15
-"""Neighbouring rows of a grid are more alike than this. Networks: 0.22 and up. Random numbers: about 0."""
+"""Neighbouring rows of a grid correlate more than this. Networks: 0.22 and up. Random numbers: about 0."""
 _SPREAD_ROWS, _BEST_ROWS = 200, 200
 
 
 class FrameValues:
-    """A frame on the host, the image of it to look at, and what has been measured on that so far."""
+    """A frame in host memory, the index of the image to examine, and a cache of measurements on that image."""
 
     def __init__(self, frame: Frame, image: int = 0, least_images: int = 1) -> None:
         self.frame, self.image, self.least_images = frame, image, least_images
-        self._measured: dict[Hashable, tuple[Array, Any]] = {}  # the tensor is held, so that no other takes its id
+        self._measured: dict[Hashable, tuple[Array, Any]] = {}  # holds each tensor, so that its id is not reused
 
-    def once(self, tensor: Array, key: Hashable, measure: Callable[[], T]) -> T:
+    def cached(self, tensor: Array, key: Hashable, measure: Callable[[], T]) -> T:
+        """Return the result of `measure`, which is called only once for each tensor and key."""
         if (id(tensor), key) not in self._measured:
             self._measured[id(tensor), key] = tensor, measure()
         return self._measured[id(tensor), key][1]  # type: ignore[no-any-return]
 
 
 class Rows(NamedTuple):
-    """Some rows, decoded."""
+    """Some decoded rows, as parallel arrays."""
 
-    boxes: Array  # corners, leaving out any angle
+    boxes: Array  # xyxy, ignoring any angle
     scores: Array
     class_ids: Array
     priors: Array
@@ -65,36 +66,40 @@ class Rows(NamedTuple):
         return np.asarray(self.boxes[:, 2:] - self.boxes[:, :2])
 
     def where(self, chosen: Array) -> "Rows":
-        return Rows(*(each[chosen] for each in self))
+        """Return the rows that a boolean array or an array of indices selects."""
+        return Rows(*(column[chosen] for column in self))
 
 
 class Sample:
-    """The rows of one image under one binding. An array with a value for every row has the parts one after another."""
+    """The rows of one image under one binding. Arrays with a value for each row hold all the parts, in order."""
 
     def __init__(self, binding: Binding, quant: Sequence[Quant], values: FrameValues) -> None:
         self.binding, self.quant, self._shared = binding, quant, values
         self.parts, self.image = binding.parts, min(values.image, binding.batch - 1)
         self._best_scores: dict[Values, Array] = {}
-        self._firing: dict[Reading, Rows] = {}
+        self._active_rows: dict[Reading, Rows] = {}
 
     @cached_property
     def is_blank(self) -> bool:
-        """Whether the image has no rows, or its buffers were never filled."""
+        """Return True if the image has no rows, or its buffers were never filled."""
         binding = self.binding
         return not binding.rows or not binding.batch or self.image in binding.frame.unfilled_images(binding.batch)
 
-    def once(self, name: Hashable, part: Part, view: View, measure: Callable[[], T]) -> T:
-        """Measure something on a view's fields, unless that was done under another binding."""
+    def cached(self, name: Hashable, part: Part, view: View, measure: Callable[[], T]) -> T:
+        """Return the result of `measure` for a view. The cache is shared by all bindings of the frame."""
         key = name, view, part.cells, part.priors_per_cell, self.binding.batch, self.quant[view.tensor]
-        return self._shared.once(self.binding.frame.tensors[view.tensor], key, measure)
+        return self._shared.cached(self.binding.frame.tensors[view.tensor], key, measure)
 
     def fields(self, part: Part, view: View, count: int = 1) -> Array:
-        """Return `(rows, count)` values."""
-        return self.once(count, part, view, lambda: _read(self._image_values(view.tensor)[0], part, view, count))
+        """Return `count` consecutive fields of each row of a part, with shape `(rows, count)`."""
+        return self.cached(count, part, view, lambda: _read(self._image_values(view.tensor)[0], part, view, count))
 
-    def _image_values(self, at: int) -> tuple[Array, Array | None]:
-        """Return a tensor's values with 0 for any that are damaged, and a mask of those if there are some."""
-        tensor, (scale, zero_point) = self.binding.frame.tensors[at], self.quant[at]
+    def _image_values(self, tensor_index: int) -> tuple[Array, Array | None]:
+        """Return the image's dequantised values in one tensor, and flags for any that are NaN or +inf.
+
+        Those values are replaced by 0, and -inf by `MASKED`. The flags are None if all values are finite.
+        """
+        tensor, (scale, zero_point) = self.binding.frame.tensors[tensor_index], self.quant[tensor_index]
 
         def read() -> tuple[Array, Array | None]:
             values = tensor.reshape(self.binding.batch, -1)[self.image].astype(np.float32, copy=False)
@@ -104,20 +109,20 @@ class Sample:
                 return values, None
             return np.nan_to_num(values, posinf=0, neginf=MASKED), ~(values < np.inf)
 
-        return self._shared.once(tensor, (self.binding.batch, scale, zero_point), read)
+        return self._shared.cached(tensor, (self.binding.batch, scale, zero_point), read)
 
     def step(self, view: View) -> float:
-        """Return the distance between the values that a quantised tensor can hold, or 0 for floats."""
+        """Return the quantisation step of a view's tensor, or 0 for a float tensor."""
         return self.quant[view.tensor].scale if self.binding.frame.tensors[view.tensor].dtype.kind != "f" else 0
 
     def box_fields(self, part: Part, rows: Array | slice) -> Array:
-        """Return `(rows, 4 * bins)` values."""
+        """Return the stored box fields of some rows, with shape `(rows, 4 * bins)`."""
         half = 2 * self.binding.widths.bins
         return np.hstack([self.fields(part, view, half)[rows] for view in part.views[:2] if view])
 
     @cached_property
     def intact(self) -> Array:
-        """Which rows hold no NaN or infinity, and lie within any count."""
+        """Return a flag for each row: it has no NaN or +inf, and is within the list's count if there is one."""
 
         def of(part: Part) -> Array:
             intact = np.ones(part.rows, bool)
@@ -133,7 +138,10 @@ class Sample:
 
     @cached_property
     def filled(self) -> Array:
-        """Which intact rows hold a box. Padding, and the rest of a tensor made by hand, has one value all over it."""
+        """Return a flag for each row: it is intact and holds a box.
+
+        Padding has the same value in all four box fields, and so do the unused rows of a hand-made tensor.
+        """
 
         def of(part: Part) -> Array:
             (a, b), (c, d) = (self.fields(part, view, 2).T for view in (part.views.box_first, part.views.box_second))
@@ -143,11 +151,12 @@ class Sample:
 
     @cached_property
     def has_many_rows(self) -> bool:
+        """Return True if enough rows are filled for statistical checks."""
         return bool(self.binding.batch and np.count_nonzero(self.filled) > MANY_ROWS)
 
     @cached_property
     def is_smooth(self) -> bool:
-        """Whether neighbouring rows have alike boxes, as a network's grid has. Random numbers and lists do not."""
+        """Return True if neighbouring rows have similar boxes, as on a network's grid. Noise and lists do not."""
         part = self.parts[0]
         if not self.has_many_rows or self.binding.is_list:
             return False
@@ -159,23 +168,26 @@ class Sample:
 
     @property
     def is_random(self) -> bool:
-        """Whether many rows, which are no list, are unrelated. A framework would decode them all the same."""
+        """Return True for many unrelated rows that are not a list. They are decoded anyway, as a framework would."""
         return self.has_many_rows and not self.is_smooth and not self.binding.is_list
 
     def by_part(self, values: Array) -> list[Array]:
+        """Split an array with a value for each row into one array for each part."""
         return np.split(values, np.cumsum([part.rows for part in self.parts])[:-1]) if self.parts[1:] else [values]
 
     @cached_property
     def spread(self) -> list[Array]:
-        """For each part, some of its filled rows, evenly chosen."""
+        """Return, for each part, the indices of an evenly spread subset of its filled rows."""
         return [evenly(np.flatnonzero(filled)) for filled in self.by_part(self.filled)]
 
     def spread_fields(self, view_of: Callable[[Part], View | None], count: int = 1) -> Array:
+        """Return `count` fields of the `spread` rows of all parts. `view_of` selects the fields in a part."""
         pairs = zip(self.parts, self.spread, strict=True)
         return np.concatenate([self.fields(part, view, count)[rows] for part, rows in pairs if (view := view_of(part))])
 
     @cached_property
     def spread_boxes(self) -> Array:
+        """Return the stored box fields of the `spread` rows of all parts."""
         return np.concatenate([self.box_fields(*pair) for pair in zip(self.parts, self.spread, strict=True)])
 
     def class_scores(self, values: Values, part: Part, rows: Array) -> Array:
@@ -194,44 +206,48 @@ class Sample:
             if rule.activation == Activation.SOFTMAX or rule.background >= 0:
                 return np.asarray(self.class_scores(values, part, np.arange(part.rows)).max(1))
             classes = self.fields(part, views.scores, rule.classes)
-            best = self.once(("best", rule.classes), part, views.scores, lambda: classes.max(1, keepdims=True))
+            best = self.cached(("best", rule.classes), part, views.scores, lambda: classes.max(1, keepdims=True))
             return score(rule, best, self.fields(part, views.objectness) if views.objectness else None)[:, 0]
 
         if values not in self._best_scores:
             self._best_scores[values] = np.concatenate(list(map(of, self.parts))) * self.intact
         return self._best_scores[values]
 
-    def firing(self, reading: Reading) -> Rows:
-        """Return the best rows that have seen something, decoded, best first."""
-        if reading not in self._firing:
+    def active_rows(self, reading: Reading) -> Rows:
+        """Return the highest-scoring active rows, decoded, in order of falling score."""
+        if reading not in self._active_rows:
             scores = self.best_scores(reading.values)
-            least = min(_FIRING, reading.spec.selection.score_threshold)
-            rows = np.flatnonzero((scores > least) & (self.filled | (scores > scores.min(initial=1))))
-            self._firing[reading] = self.decoded(reading, rows[np.argsort(-scores[rows], kind="stable")[:_BEST_ROWS]])
-        return self._firing[reading]
+            threshold = min(_ACTIVE_SCORE, reading.spec.selection.score_threshold)
+            rows = np.flatnonzero((scores > threshold) & (self.filled | (scores > scores.min(initial=1))))
+            self._active_rows[reading] = self.decoded(
+                reading, rows[np.argsort(-scores[rows], kind="stable")[:_BEST_ROWS]]
+            )
+        return self._active_rows[reading]
 
     def objects(self, reading: Reading) -> Rows:
-        firing = self.firing(reading)
-        return firing.where(firing.scores > CONFIDENT)
+        """Return the active rows that score above `CONFIDENT`."""
+        active = self.active_rows(reading)
+        return active.where(active.scores > CONFIDENT)
 
     def decoded(self, reading: Reading, rows: Array) -> Rows:
-        """Return these rows, in this order."""
-        plan, columns, places, first = reading.plan, [], [], 0
+        """Decode the rows with these indices, and return them in the same order."""
+        plan, columns, positions, first_row = reading.plan, [], [], 0
         for part in self.parts:
             head = next(head for head in plan.heads if head.views.scores == part.views.scores)
             reader = HeadReader(plan, head, self.binding.frame.tensors, self.image)
-            places.append(own := np.flatnonzero((rows >= first) & (rows < first + part.rows)))
-            within, first = rows[own] - first, first + part.rows
-            best = self.class_scores(reading.values, part, within).argmax(1)
-            boxes = reader.boxes(within, best)
+            in_part = np.flatnonzero((rows >= first_row) & (rows < first_row + part.rows))
+            part_rows = rows[in_part] - first_row
+            best_classes = self.class_scores(reading.values, part, part_rows).argmax(1)
+            boxes = reader.boxes(part_rows, best_classes)
             if reading.spec.angle:
                 boxes = corners(boxes[:, :2], boxes[:, 2:])
-            class_ids = reader.read(part.views.class_ids, 1, within)[:, 0] if part.views.class_ids else best
-            points = reader.extras(within) if reading.spec.keypoints else np.empty((len(within), 0))
-            columns.append(
-                (boxes, self.best_scores(reading.values)[rows[own]], class_ids, reader.priors(within), points)
-            )
-        return Rows(*map(np.concatenate, zip(*columns, strict=True))).where(np.argsort(np.concatenate(places)))
+            class_ids = reader.read(part.views.class_ids, 1, part_rows)[:, 0] if part.views.class_ids else best_classes
+            keypoints = reader.extras(part_rows) if reading.spec.keypoints else np.empty((len(part_rows), 0))
+            scores = self.best_scores(reading.values)[rows[in_part]]
+            columns.append((boxes, scores, class_ids, reader.priors(part_rows), keypoints))
+            positions.append(in_part)
+            first_row += part.rows
+        return Rows(*map(np.concatenate, zip(*columns, strict=True))).where(np.argsort(np.concatenate(positions)))
 
 
 def _read(values: Array, part: Part, view: View, count: int) -> Array:
@@ -239,23 +255,24 @@ def _read(values: Array, part: Part, view: View, count: int) -> Array:
 
 
 def scattered(total: int, count: int) -> Array:
-    """Return `count` numbers below `total`. They are spread by the golden ratio, to keep to no column of any grid."""
+    """Return `count` indices below `total`. The golden ratio spreads them, so they favour no column of any grid."""
     return (np.arange(1, count + 1) * 0.6180339887 % 1 * total).astype(int)
 
 
 def evenly(rows: Array) -> Array:
-    """Return up to a few hundred of these rows, in their order."""
+    """Return an evenly spread subset of at most a few hundred rows, in their original order."""
     return rows[np.sort(scattered(len(rows), _SPREAD_ROWS))] if len(rows) > 2 * _SPREAD_ROWS else rows
 
 
 def median(values: Array) -> Any:
+    """Return the median along the first axis, without interpolation."""
     return quantile(values, 0.5)
 
 
 def quantile(values: Array, fraction: float) -> Any:
-    """Return a quantile along the first axis, without interpolation. NumPy's own needs a slow import."""
-    at = round(fraction * (len(values) - 1))
-    return np.partition(values, at, axis=0)[at]
+    """Return a quantile along the first axis, without interpolation. `np.quantile` would need a slow import."""
+    index = round(fraction * (len(values) - 1))
+    return np.partition(values, index, axis=0)[index]
 
 
 def correlations(columns: Array, trend: Array) -> Array:

@@ -1,6 +1,6 @@
-"""Proofs: checks that a reading passes on every picture or on none, so that one frame can rule it out.
+"""Proofs: checks whose result does not depend on the picture, so that one frame can rule a reading out.
 
-Each takes a reading and its sample, and returns what contradicts the reading, or None. Beside each limit is what real
-detectors measure. Random numbers and tensors made by hand are decoded as a framework would decode them, so a check
-that rests on the habits of trained networks applies only to a smooth sample.
+Each takes a reading and its sample. It returns a `Finding` if the values contradict the reading, and otherwise None.
+Beside each limit is the value that real detectors give. Random and hand-made tensors must decode as they would in a
+framework, so a check that relies on how trained networks behave runs only if `Sample.is_smooth`.
 """

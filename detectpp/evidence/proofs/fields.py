@@ -1,4 +1,4 @@
-"""Proofs that each field is what a binding takes it for."""
+"""Checks that each field holds what the binding says: padding, a count, class ids, keypoints and so on."""
 
 import numpy as np
 
@@ -15,22 +15,24 @@ _ROUNDING = 1e-3
 
 
 def check_padding(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that padding channels are constant, and that the last class is not really padding too."""
     binding, part = reading.binding, sample.parts[0]
-    for fields, block in zip(binding.layout, part.blocks, strict=True):
-        spare = slots.spare_channels(fields, block, part.priors_per_cell, binding.spec, binding.widths)
-        if spare and block is not binding.object_masks:
-            padding = sample.fields(part._replace(priors_per_cell=1), block.view.skip(block.channels - spare), spare)
-            if block.view.block == 1 and np.ptp(evenly(padding)):  # what is left of a block may hold anything
-                found = f"the last {spare} of {block.channels} channels vary, so they are not padding"
-                return Finding(found, "check `classes`")
+    for fields, axes in zip(binding.layout, part.blocks, strict=True):
+        spare = slots.spare_channels(fields, axes, part.priors_per_cell, binding.spec, binding.widths)
+        if spare and axes is not binding.object_masks:
+            padding = sample.fields(part._replace(priors_per_cell=1), axes.view.skip(axes.channels - spare), spare)
+            if axes.view.block == 1 and np.ptp(evenly(padding)):  # the rest of a channel block may hold anything
+                problem = f"the last {spare} of {axes.channels} channels vary, so they are not padding"
+                return Finding(problem, "check `classes`")
             last_class = sample.fields(part, part.views.scores.skip(binding.widths.classes - 1))
-            is_open = Field.CLASS in fields and binding.widths.classes != binding.spec.usual_classes
-            if is_open and (last_class == padding[0, 0]).all():
+            has_unusual_classes = Field.CLASS in fields and binding.widths.classes != binding.spec.usual_classes
+            if has_unusual_classes and (last_class == padding[0, 0]).all():
                 return Finding("the last class would be padding", "give `classes`")
     return None
 
 
 def check_ones(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that a column that should be all ones is so."""
     if view := sample.parts[0].fields.get(Field.ONES):
         ones = sample.spread_fields(lambda part: part.fields[Field.ONES])
         if (np.abs(ones - 1) > max(sample.step(view), _ROUNDING)).any():
@@ -39,17 +41,18 @@ def check_ones(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_best(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that the column before the classes is the best of them, or all ones."""
+    """Check that the column before the classes holds their maximum, or is all ones."""
     if not (view := sample.parts[0].fields.get(Field.BEST)):
         return None
     column = sample.spread_fields(lambda part: part.fields[Field.BEST])[:, 0]
     best = sample.spread_fields(lambda part: part.views.scores, reading.binding.widths.classes).max(1, initial=0)
-    if any((np.abs(column - each) <= max(sample.step(view), _ROUNDING)).all() for each in (best, 1)):
+    if any((np.abs(column - expected) <= max(sample.step(view), _ROUNDING)).all() for expected in (best, 1)):
         return None
     return Finding("the column before the classes is neither the best of them nor all ones")
 
 
 def check_masks(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that the values of per-object masks are probabilities."""
     if view := sample.parts[0].fields.get(Field.MASK):
         tensor = reading.binding.frame.tensors[view.tensor]
         if tensor.dtype.kind == "f" and (np.abs(evenly(tensor.reshape(-1)) - 0.5) > 0.5 + _ROUNDING).any():
@@ -58,6 +61,7 @@ def check_masks(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_count(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that a list's count is a whole number between 0 and the number of rows."""
     part = sample.parts[0]
     if part.views.filled_rows:
         count = float(sample.fields(part, part.views.filled_rows)[0, 0])
@@ -67,12 +71,11 @@ def check_count(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def class_ids(sample: Sample) -> Array:
-    """Return the class ids of a list's rows that have a score, or else of all that have a box."""
-    part = sample.parts[0]
-    if not part.views.class_ids:
+    """Return the class ids of a list's rows that have a score. If none has, return those of all rows with a box."""
+    if not sample.parts[0].views.class_ids:
         return np.empty(0)
     ids, scores = (
-        np.concatenate([sample.fields(each, each.fields[field])[:, 0] for each in sample.parts])
+        np.concatenate([sample.fields(part, part.fields[field])[:, 0] for part in sample.parts])
         for field in (Field.CLASS_ID, Field.SCORE)
     )
     is_scored = sample.filled & (scores != 0)
@@ -80,11 +83,11 @@ def class_ids(sample: Sample) -> Array:
 
 
 def check_class_ids(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that the ids are whole, to within a quantised step. An unused row's may be -1."""
+    """Check that class ids are whole numbers, to within a quantisation step. An unused row may have -1."""
     if view := sample.parts[0].views.class_ids:
-        ids, slack = class_ids(sample), max(sample.step(view) % 1, _ROUNDING)
-        is_faint_score = (ids != 0) & (np.abs(ids) <= _ROUNDING)
-        if ((np.abs(ids - np.rint(ids)) > slack) | (ids < -1 - slack) | is_faint_score).any():
+        ids, tolerance = class_ids(sample), max(sample.step(view) % 1, _ROUNDING)
+        is_tiny_score = (ids != 0) & (np.abs(ids) <= _ROUNDING)
+        if ((np.abs(ids - np.rint(ids)) > tolerance) | (ids < -1 - tolerance) | is_tiny_score).any():
             return Finding("the class ids would not be whole numbers")
         if reading.binding.export.first_class and (np.rint(ids) == 0).any():
             return Finding("a class id is 0, but this list's classes count from 1", "give `model` decoded")
@@ -92,7 +95,7 @@ def check_class_ids(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_class_columns(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that no class's column holds ids, the best of the other columns, or a keypoint's place."""
+    """Check that no class column really holds class ids, the maximum of the others, or keypoint coordinates."""
     binding, part = reading.binding, sample.parts[0]
     if binding.widths.classes < 2 or not sample.has_many_rows:
         return None
@@ -108,29 +111,24 @@ def check_class_columns(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def keypoint_columns(sample: Sample, view: View, count: int) -> list[int]:
-    """Return those of a view's fields that follow the boxes' x, with a next field that follows their y."""
+    """Return the indices of a view's fields that correlate with the boxes' x, and are followed by a matching y."""
     part = sample.parts[0]
-    block = next(block for block in part.blocks if block.view.tensor == view.tensor)
+    axes = next(axes for axes in part.blocks if axes.view.tensor == view.tensor)
 
     def measure() -> Array:
-        columns, boxes = sample.fields(part, block.view, block.channels)[sample.spread[0]], sample.spread_boxes
+        columns, boxes = sample.fields(part, axes.view, axes.channels)[sample.spread[0]], sample.spread_boxes
         boxes = boxes[: len(columns)]
         follows = np.minimum(correlations(columns[:, :-1], boxes[:, 0]), correlations(columns[:, 1:], boxes[:, 1]))
         return np.flatnonzero(follows > 0.8)
 
-    channels = sample.once(("keypoints", part.views.box_first), part, block.view, measure) - view.channel
+    channels = sample.cached(("keypoints", part.views.box_first), part, axes.view, measure) - view.channel
     return [channel for channel in channels.tolist() if 0 <= channel < count]
 
 
 def check_keypoints(reading: Reading, sample: Sample) -> Finding | None:
-    binding, view = reading.binding, sample.parts[0].views.extras
-    if (
-        binding.spec.keypoints
-        and not binding.spec.keypoints.by_axis
-        and view
-        and binding.export.decoded
-        and sample.has_many_rows
-    ):
+    """Check that the columns that follow the boxes are those where the reading expects keypoints."""
+    binding, keypoints, view = reading.binding, reading.spec.keypoints, sample.parts[0].views.extras
+    if keypoints and not keypoints.by_axis and view and binding.export.decoded and sample.has_many_rows:
         _, count, size, _ = binding.widths
         columns = keypoint_columns(sample, view, count * size)
         if columns and (columns[0] or any(column % size for column in columns)):
@@ -139,12 +137,13 @@ def check_keypoints(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def are_off(values: Array) -> bool:
-    """Return True if these fields are nearly always off, as the scores of classes are."""
-    usual = median(values).max()
-    return bool(usual < -4 or (usual < 0.005 and values.min() > -0.03 and values.max() < 1.03))
+    """Return True if these fields look like class scores: mostly very negative logits, or probabilities near 0."""
+    highest_median = median(values).max()
+    return bool(highest_median < -4 or (highest_median < 0.005 and values.min() > -0.03 and values.max() < 1.03))
 
 
 def check_extras(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that keypoints, angles or mask coefficients do not look like class scores."""
     spec, views = reading.spec, sample.parts[0].views
     if views.extras and views.extras.tensor == views.scores.tensor and sample.is_smooth:
         count = slots.width_of(Field(spec.extra), spec, reading.binding.widths)
@@ -167,6 +166,7 @@ def check_bins(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_background_column(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that the background's column exists, and is not the only class."""
     column, classes = reading.spec.score.background, reading.binding.widths.classes
     if column is not None and not reading.binding.names_classes and (column >= classes or classes == 1):
         return Finding(f"there are {classes} classes, with the background", "check `background`, or set it to -1")
@@ -174,6 +174,7 @@ def check_background_column(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_prototypes(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that a segmentation model's frame includes the mask prototypes."""
     if reading.spec.masks and not reading.binding.prototypes:
         return Finding("the mask prototypes are missing", "add their tensor", Fault.MISSING_TENSOR)
     return None

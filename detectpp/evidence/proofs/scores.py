@@ -1,4 +1,4 @@
-"""Proofs of how far the fields are activated, and that the scores are sound."""
+"""Checks whether the scores are logits or probabilities, and that they behave as scores do."""
 
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
@@ -18,10 +18,11 @@ from detectpp.models.spec import Values
 
 _ROUNDING = 1e-3
 _DAMAGED_SHARE = 0.01
-"""Of the values that are not 0, so many may lie outside their range."""
+"""This fraction of the non-zero values may lie outside their valid range."""
 
 
 def _score_fields(sample: Sample) -> Iterator[tuple[Part, View, int]]:
+    """Yield the part, the view and the number of fields for all class scores and objectness scores."""
     for part in sample.parts:
         yield part, part.views.scores, sample.binding.widths.classes
         if part.views.objectness:
@@ -29,122 +30,140 @@ def _score_fields(sample: Sample) -> Iterator[tuple[Part, View, int]]:
 
 
 class _Range(NamedTuple):
-    """Of some fields' values, leaving aside zeros, which is also what became of NaN."""
+    """The range of some fields' values. Zeros are ignored, including those that replaced NaN."""
 
     low: float
     high: float
     total: int
-    below: int  # 0, by more than rounding or one quantised step
-    above: int  # 1
+    below: int  # how many are below 0 by more than rounding or one quantisation step
+    above: int  # how many are above 1 by that much
 
     @property
-    def strays(self) -> bool:
+    def is_out_of_range(self) -> bool:
+        """Return True if too many values lie outside 0 to 1 for these to be probabilities."""
         return self.below + self.above > _DAMAGED_SHARE * self.total
 
 
 def _range(sample: Sample, fields: Iterable[tuple[Part, View, int]]) -> _Range:
-    """Measure a list's filled rows, all rows that were made by hand, or enough of a large grid's."""
+    """Return the range of some fields. Only the filled rows of a list count, and a large grid is subsampled."""
     ranges = []
     for part, view, count in fields:
-        values, slack = sample.fields(part, view, count), sample.step(view) * 1.01 or _ROUNDING
+        values, tolerance = sample.fields(part, view, count), sample.step(view) * 1.01 or _ROUNDING
         if sample.binding.is_list:
             values = values[sample.filled]
         elif sample.has_many_rows:
             values = values[:: values.size // 2**12 | 1]
         values = values[values != 0]
-        strays = np.count_nonzero(values < -slack), np.count_nonzero(values > 1 + slack)
-        ranges.append((values.min(initial=np.inf), values.max(initial=-np.inf), len(values), *strays))
+        outside = np.count_nonzero(values < -tolerance), np.count_nonzero(values > 1 + tolerance)
+        ranges.append((values.min(initial=np.inf), values.max(initial=-np.inf), len(values), *outside))
     lows, highs, *counts = zip(*ranges, strict=True)
     return _Range(min(lows), max(highs), *map(sum, counts))
 
 
 def check_range(reading: Reading, sample: Sample) -> Finding | None:
-    """Check the activation by the range. A sigmoid gives nothing outside 0 to 1, and logits are never all inside."""
+    """Check the activation. A sigmoid gives nothing outside 0 to 1, and logits never all lie inside that range."""
     fields = list(_score_fields(sample))
     if facts.has_sigmoid_centre(reading):
         fields += [(part, part.views.box_first, 2) for part in sample.parts]
     span = _range(sample, fields)
-    out_of_range = f"the scores run from {min(span.low, 0):.3g} to {span.high:.3g}, so they are not probabilities"
+    problem = f"the scores run from {min(span.low, 0):.3g} to {span.high:.3g}, so they are not probabilities"
     if reading.values == Values.LOGITS:
-        if not span.strays and span.total:
+        if not span.is_out_of_range and span.total:
             return Finding("the scores are activated already, so a sigmoid would come twice", "", Fault.DOUBLED_SIGMOID)
         is_sigmoid = reading.spec.score.activation == Activation.SIGMOID
-        if span.strays and span.below <= _DAMAGED_SHARE * span.total and is_sigmoid and reading.binding.export.decoded:
-            return Finding(f"{out_of_range} or logits")
-    elif span.strays:
-        return Finding(out_of_range, "", Fault.MISSING_SIGMOID)
+        lacks_negatives = span.below <= _DAMAGED_SHARE * span.total
+        if span.is_out_of_range and lacks_negatives and is_sigmoid and reading.binding.export.decoded:
+            return Finding(f"{problem} or logits")
+    elif span.is_out_of_range:
+        return Finding(problem, "", Fault.MISSING_SIGMOID)
     elif reading.values == Values.ACTIVATED and facts.has_sigmoid_centre(reading) and _has_raw_sizes(reading, sample):
         return Finding("the sizes are not activated")
     return None
 
 
 def _has_raw_sizes(reading: Reading, sample: Sample) -> bool:
-    """Where a size is eᵗ, no plausible one has a sigmoid of exactly 0."""
+    """Return True if the size fields have not been through a sigmoid.
+
+    They are raw if they lie outside 0 to 1. Where the size is exp(t), they are also raw if most are exactly 0, because
+    no plausible t has a sigmoid of 0.
+    """
     sizes = [(part, part.views.box_second, 2) for part in sample.parts]
+    if _range(sample, sizes).is_out_of_range:
+        return True
     is_exp = reading.spec.box.size.function == Function.EXP
-    return _range(sample, sizes).strays or (is_exp and all(np.mean(sample.fields(*each) == 0) > 0.5 for each in sizes))
+    return is_exp and all(np.mean(sample.fields(part, view, count) == 0) > 0.5 for part, view, count in sizes)
 
 
 def check_single_sigmoid(reading: Reading, sample: Sample) -> Finding | None:
-    """Check for a second sigmoid. Most scores are near 0, which it takes to a half. It takes 1 to 0.731."""
-    span, slack = _range(sample, _score_fields(sample)), 0.03 + sample.step(sample.parts[0].views.scores)
-    is_doubled = span.total > MANY_ROWS and abs(span.low - 0.5) < slack and span.high < 0.7311 + slack
+    """Check that the sigmoid was not applied twice. A second one maps 0 to 0.5, and 1 to 0.731."""
+    span, tolerance = _range(sample, _score_fields(sample)), 0.03 + sample.step(sample.parts[0].views.scores)
+    is_doubled = span.total > MANY_ROWS and abs(span.low - 0.5) < tolerance and span.high < 0.7311 + tolerance
     if reading.values != Values.LOGITS and is_doubled and np.ptp(sample.best_scores(reading.values)):
-        found = "every score is between 0.5 and 0.731, so the sigmoid was applied twice"
-        return Finding(found, "remove one from the export", Fault.DOUBLED_SIGMOID)
+        problem = "every score is between 0.5 and 0.731, so the sigmoid was applied twice"
+        return Finding(problem, "remove one from the export", Fault.DOUBLED_SIGMOID)
     return None
 
 
 def check_resolution(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that int8 has not left the scores only a level or two. Healthy steps are 0.004 to 0.02."""
+    """Check that quantisation has left the scores more than a few distinct values. Normal steps are 0.004 to 0.02."""
     if not reading.binding.export.decoded:
         return None
     step = sample.step(sample.parts[0].views.scores) or _step_before_dequantising(sample) or _step_past_one(sample)
     if step > 0.2 and _range(sample, _score_fields(sample)).low > -1.5 * step:  # or else they are logits
-        found = f"the scores have collapsed to steps of {step:.2g}, as when int8 gives them one scale with pixel boxes"
-        return Finding(found, "export the boxes as fractions, or apart from the scores", Fault.COLLAPSED_SCORES)
+        return Finding(
+            f"the scores have collapsed to steps of {step:.2g}, as when int8 gives them one scale with pixel boxes",
+            "export the boxes as fractions, or apart from the scores",
+            Fault.COLLAPSED_SCORES,
+        )
     return None
 
 
 def _step_before_dequantising(sample: Sample) -> float:
-    """Return the step of which a float tensor's boxes and scores are all multiples, or 0. A round step is hand-made."""
+    """Return the quantisation step that a float tensor's boxes and scores are all multiples of, or 0.
+
+    A step that is a multiple of 0.5 is ignored, because it points to a hand-made tensor.
+    """
     part = sample.parts[0]
     if not sample.has_many_rows or part.views.box_first.tensor != part.views.scores.tensor:
         return 0
     gaps = np.diff(sorted(set(sample.spread_boxes.flat)))
-    if len(gaps) < FEW_ROWS or not (step := float(gaps.min())) % 0.5:
+    if len(gaps) < FEW_ROWS:
+        return 0
+    step = float(gaps.min())
+    if step % 0.5 == 0:
         return 0
     multiples = np.append(gaps, sample.best_scores(Values.ACTIVATED).max()) / step
     return step if np.allclose(multiples, np.rint(multiples), atol=0.1) else 0
 
 
 def _step_past_one(sample: Sample) -> float:
-    """Return the step of scores that are 0 or just one or two levels, the highest of which is no probability."""
+    """Return the step of scores that take only 0 and one or two other values, the highest above 1. Else return 0."""
     best = sample.best_scores(Values.ACTIVATED)
     if not sample.has_many_rows or not 1.1 < best.max() < 10:
         return 0
-    levels = sorted(set(best.tolist()))
-    return float(levels[1]) if levels[0] == 0 and len(levels) <= 3 else 0
+    distinct = sorted(set(best.tolist()))
+    return float(distinct[1]) if distinct[0] == 0 and len(distinct) <= 3 else 0
 
 
 def check_empty_rows(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that no class is on all over a grid. Even in crowds, a quarter of the rows score under 0.3."""
+    """Check that no class scores high all over a grid. Even in crowds, a quarter of the rows score under 0.3."""
     binding = reading.binding
     if binding.is_list or sample.parts[0].views.rois:
         return None
-    bar = 0.45 if binding.spec.priors.levels or binding.spec.priors.table else 0.9
+    limit = 0.45 if binding.spec.priors.levels or binding.spec.priors.table else 0.9
     for part, intact in zip(sample.parts, sample.by_part(sample.intact), strict=True):
         if 2 * np.count_nonzero(intact) >= MANY_ROWS - 2:
             scores = sample.class_scores(reading.values, part, evenly(np.flatnonzero(intact)))
-            if quantile(scores, 0.25).max() > bar and (np.ptp(scores) or np.ptp(sample.best_scores(reading.values))):
+            if quantile(scores, 0.25).max() > limit and (np.ptp(scores) or np.ptp(sample.best_scores(reading.values))):
                 return Finding(f"most {'cells of a grid' if sample.parts[1:] else 'rows'} would be objects")
     return None
 
 
 def leading_scores(reading: Reading, sample: Sample) -> Array | None:
-    """Return `(rows, 2)`: the first score after each decoded box, and the best of the rest.
+    """Return `(rows, 2)` values: the first score after each decoded box, and the highest of the other scores.
 
-    Only these tell a row with an objectness from one with a class more. Return None where that question does not arise.
+    Only these values distinguish a row with an objectness from a row with one more class. Return None if the reading
+    has no such ambiguity.
     """
     binding, views = reading.binding, sample.parts[0].views
     first = views.objectness or views.scores
@@ -172,10 +191,11 @@ def check_objectness(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_twins(reading: Reading, sample: Sample) -> Finding | None:
+    """Check that twin tensors detect the same objects. Twins are the same rows from two branches of a network."""
     binding, part = reading.binding, sample.parts[0]
     if binding.has_twin:
-        other = sample.fields(part, part.views.scores._replace(tensor=0), binding.widths.classes)
-        other = other[sample.best_scores(reading.values) > 0.5]
-        if other.size and other.max() < 0.05:
+        twin_scores = sample.fields(part, part.views.scores._replace(tensor=0), binding.widths.classes)
+        twin_scores = twin_scores[sample.best_scores(reading.values) > 0.5]
+        if twin_scores.size and twin_scores.max() < 0.05:
             return Finding("the two tensors show different objects, so they are not twins", "decode each as a frame")
     return None
