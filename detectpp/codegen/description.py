@@ -1,4 +1,4 @@
-"""The facts about a model that head its generated decoder."""
+"""Writes the description of the model at the top of a generated decoder."""
 
 import re
 
@@ -25,11 +25,12 @@ _RESIZES = {
 
 
 def plain(text: str) -> str:
-    """Return a name in letters that are safe in a comment of any language."""
+    """Return the text with `_` in place of any character that is unsafe in a comment of some language."""
     return re.sub(r"[^\w .,:/()+=-]|(?<=\S)//", "_", text)
 
 
 def title(program: Program) -> str:
+    """Return the first line of the description."""
     name = re.split(r"[\\/]", program.reading.spec.name)[-1]
     return f"Turns the output tensors of {plain(name)} into boxes. Written by detectpp {__version__}."
 
@@ -38,23 +39,21 @@ def facts(program: Program) -> list[str]:
     """Return the lines that say what the decoder takes and does."""
     reading, rule = program.reading, program.reading.suppression
     size = size_text(reading.input_size) if reading.input_size else "Of any size"
-    how = (
-        f"The photo is {_RESIZES[reading.resize]} ({reading.resize})"
-        if reading.resize
-        else "The photo must have its shape"
-    )
-    lines = [
-        f"Input:   {size}. {how}.",
-        *(f"{'' if at else 'Outputs:':8} {line}" for at, line in enumerate(_outputs(program))),
-    ]
+    if reading.resize:
+        lines = [f"Input:   {size}. The photo is {_RESIZES[reading.resize]} ({reading.resize})."]
+    else:
+        lines = [f"Input:   {size}. The photo must have its shape."]
+    for index, line in enumerate(_outputs(program)):
+        heading = "Outputs:" if index == 0 else ""
+        lines.append(f"{heading:8} {line}")
     if program.batch > 1:
         lines.append(f"{'':8} These hold a batch of {program.batch}. Decode each image's part of them by itself.")
     lines.append(f"Boxes:   {_box_text(program)}.")
     if program.photo_limit:
         lines.append(f"Photo:   {program.photo_limit[0].upper()}{program.photo_limit[1:]}.")
     if not reading.binding.names_classes:
-        each = "A row may have several." if reading.scoring.multi_label else "A row has its best one."
-        lines.append(f"Classes: {reading.scoring.classes}. {each if program.scores.count > 1 else ''}".rstrip())
+        per_row = "A row may have several." if reading.scoring.multi_label else "A row has its best one."
+        lines.append(f"Classes: {reading.scoring.classes}. {per_row if program.scores.count > 1 else ''}".rstrip())
     scope = "within each class" if rule.class_aware else "across classes"
     lines.append("NMS:     none." if reading.nms == "none" else f"NMS:     {reading.nms}, {scope}.")
     return lines
@@ -69,15 +68,18 @@ def _box_text(program: Program) -> str:
 
 
 def _outputs(program: Program) -> list[str]:
+    """Return a line that describes each output tensor."""
     binding, lines = program.reading.binding, []
     is_as_given = binding.frame.shapes == [output.shape for output in program.outputs]
     roles = roles_of(binding) if is_as_given and not (is_packed(binding.export) and len(program.outputs) < 3) else None
     if binding.export.by_class and len(program.outputs) > 1:
         return [f"{len(program.outputs)} of {program.outputs[0].dtype} (N, 5), one for each class: a box and a score"]
-    for at, output in enumerate(program.outputs):
-        quant = program.fields.quant_of(at) if is_as_given else Quant()
+    for index, output in enumerate(program.outputs):
+        quant = program.fields.quant_of(index) if is_as_given else Quant()
         scaled = "" if quant == Quant() else f", scale {quant.scale:g}, zero point {quant.zero_point:g}"
-        holds = roles[at][0].replace(" ", ", ").replace("_", " ") if roles else "a list of boxes"
+        content = roles[index][0].replace(" ", ", ").replace("_", " ") if roles else "a list of boxes"
         name = f"{plain(output.name)}, " if output.name else ""
-        lines.append(f"{at}. {name}{output.dtype} {output.shape}{scaled}: {holds}")
-    return lines + ["The number of rows may change from frame to frame."] * program.counts_rows
+        lines.append(f"{index}. {name}{output.dtype} {output.shape}{scaled}: {content}")
+    if program.counts_rows:
+        lines.append("The number of rows may change from frame to frame.")
+    return lines

@@ -1,4 +1,4 @@
-"""A `Program`: all the formulas and facts that the templates need for one reading."""
+"""Collects all the formulas and facts that the templates need for one reading."""
 
 from collections.abc import Sequence
 
@@ -22,7 +22,10 @@ from detectpp.errors import InputError
 
 
 class Program:
-    """Most members are calls, whose arguments are variables that the template has under the same names."""
+    """The decoder for one reading, independent of any language. Templates know it as `p`.
+
+    Most members are call expressions. Their arguments are variables that the template defines under the same names.
+    """
 
     def __init__(self, reading: Reading, outputs: Sequence[Output]) -> None:
         if not reading.input_size and not reading.needs_no_size:
@@ -53,18 +56,20 @@ class Program:
         self.is_oriented = extras.kind == Extra.ANGLE
 
     def _outputs_fit(self) -> Expr | None:
+        """Return the call that checks the lengths of the caller's buffers, or None if any length is valid."""
         body, checks = Body(), self.fields.size_checks()
         if not checks:
             return None
-        fits = (
-            list(checks.values()) if len(checks) == 1 else [body.let(f"fits_{at}", each) for at, each in checks.items()]
-        )
+        if len(checks) == 1:
+            fits = list(checks.values())
+        else:
+            fits = [body.let(f"fits_{tensor}", check) for tensor, check in checks.items()]
         doc = "Return whether the buffers have the lengths of this model's outputs."
         return body.function("outputs_fit", doc, all_of(*fits), is_scalar=True)()
 
     @property
     def settings(self) -> dict[str, float]:
-        """What the caller can change, with the defaults."""
+        """Return the settings that the caller can change, with their defaults."""
         selection = self.reading.spec.selection
         settings = {"score_threshold": selection.score_threshold}
         if self.reading.nms not in ("none", "gaussian"):
@@ -79,47 +84,60 @@ class Program:
 
     @property
     def counts_rows(self) -> bool:
-        """Whether the number of a level's cells is known only at run time. It is then the variable `cells`."""
+        """Return True if a level's number of cells is known only at run time, in the variable `cells`."""
         return self.fields.cells.op == "call"
 
     @property
     def cells(self) -> Expr:
+        """Return the number of cells in the current level."""
         return variable("cells", INT) if self.counts_rows else self.fields.cells
 
     @property
     def tested(self) -> Strided | None:
-        """Where the fields of the quick test lie, unless no steps can describe that."""
-        role, scores = self.scores.tested_role, self.scores
-        return self.fields.strided(role, scores.first if scores.tests_classes else 0) if role else None
+        """Return where the fields of the quick test lie, or None if there is no such test or they are not strided."""
+        scores = self.scores
+        if not scores.tested_role:
+            return None
+        return self.fields.strided(scores.tested_role, scores.first if scores.tests_classes else 0)
 
     @property
     def background(self) -> Strided | None:
+        """Return where the background's scores lie, if the quick test compares classes with them."""
         return self.fields.strided("scores", self.scores.rule.background) if self.scores.is_relative else None
 
     @property
     def zeros_have_scores(self) -> bool:
-        """Whether a buffer that was never filled would give boxes."""
+        """Return True if a buffer of zeros, which was never filled, would give boxes."""
         zero_point = self.fields.quant_of(self.fields.heads[0].views.scores.tensor).zero_point
         return self.scores.rule.activation != Activation.NONE or zero_point < 0
 
     @property
     def has_one_class_id(self) -> bool:
-        """Whether all rows of a level have the same class."""
+        """Return True if all rows of a level have the same class."""
         is_read = self.fields.has("class_ids") or (self.fields.class_id and self.fields.class_id.op == "call")
         return not is_read and self.scores.count == 1
 
     @property
     def numbers_in_a_row(self) -> int:
-        """How many numbers a self-test has for an object."""
-        return 6 + 5 * self.is_oriented + 2 * (self.keypoints.value.value if self.keypoints else 0) + bool(self.mask)
+        """Return how many numbers the self-test stores for each object. `Example.rows` gives them."""
+        count = 6  # class, score and corners
+        if self.is_oriented:
+            count += 5
+        if self.keypoints:
+            count += 2 * self.keypoints.value.value
+        if self.mask:
+            count += 1
+        return count
 
     @property
     def row_text(self) -> str:
+        """Describe the numbers that the self-test stores for each object."""
         more = {"oriented box": self.is_oriented, "keypoints' x and y": self.keypoints, "mask's area": self.mask}
         return ", ".join(["its class, score, corners", *(name for name, is_there in more.items() if is_there)])
 
     @property
     def files_text(self) -> str:
+        """Describe the input files that the demo takes."""
         return "the output's file" if len(self.outputs) == 1 else f"a file for each of the {len(self.outputs)} outputs"
 
     def itemsize(self, dtype: str) -> int:
@@ -131,15 +149,15 @@ class Program:
 
     @property
     def squeezed_shapes(self) -> list[Shape] | None:
-        """The shape of one image's part of each output, without axes of 1. It is None if the lengths may change."""
-        shapes = [output.shape[self.batch > 1 :] for output in self.outputs]
+        """Return each output's shape for one image, without axes of length 1, or None if the lengths can change."""
+        shapes = [output.shape[1:] if self.batch > 1 else output.shape for output in self.outputs]
         return None if self.counts_rows else [tuple(side for side in shape if side != 1) for shape in shapes]
 
 
 def outputs_of(frame: Frame, reading: Reading) -> list[Output]:
-    """Return a frame's tensors as the runtime gave them. An export's file may have given flat ones their axes."""
+    """Describe a frame's tensors as the runtime gives them. Flat tensors get any shapes from the export's file."""
     bound = reading.binding.frame
     are_flat = all(len(shape) == 1 for shape in frame.shapes)
-    is_reshaped = are_flat and [each.size for each in bound.tensors] == [each.size for each in frame.tensors]
+    is_reshaped = are_flat and [tensor.size for tensor in bound.tensors] == [tensor.size for tensor in frame.tensors]
     names = frame.names or [""] * len(frame.tensors)
     return list(map(Output, names, (bound if is_reshaped else frame).shapes, frame.type_names))

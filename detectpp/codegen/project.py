@@ -1,4 +1,4 @@
-"""The files of a generated decoder: the decoder, a demo, a README and, given a frame, a self-test."""
+"""Renders the files of a generated decoder: the decoder, a demo, a README and, given a frame, a self-test."""
 
 import json
 import textwrap
@@ -23,22 +23,22 @@ _FILES = {
     "js": ("decoder.mjs", "main.mjs", "test/self_test.mjs"),
     "python": ("decoder.py", "main.py", "test/self_test.py"),
 }
-"""The decoder comes first, since the others need to know what it has used."""
+"""The decoder comes first, because the other files depend on what the printer recorded for it."""
 
 
 class Example(NamedTuple):
-    """One image's tensors, with its photo's size and what `decode` finds in them."""
+    """The data of a self-test: one image's tensors, its photo's size, and the detections that `decode` gives."""
 
     tensors: Sequence[Array]
     photo: Size
-    found: Detections
+    detections: Detections
 
     def rows(self) -> list[list[float]]:
         """Return for each object: class, score, corners, any oriented box, any keypoints' x and y, any mask's area."""
-        found = self.found
-        columns = [found.class_ids, found.scores, found.xyxy, found.obb]
-        columns.append(None if found.keypoints is None else found.keypoints[..., :2])
-        columns.append(None if found.masks is None else found.masks.sum((1, 2)))
+        detections = self.detections
+        columns = [detections.class_ids, detections.scores, detections.xyxy, detections.obb]
+        columns.append(None if detections.keypoints is None else detections.keypoints[..., :2])
+        columns.append(None if detections.masks is None else detections.masks.sum((1, 2)))
         rows = zip(*(column for column in columns if column is not None), strict=True)
         return [[round(float(value), 4) for part in row for value in np.ravel(part)] for row in rows]
 
@@ -46,8 +46,9 @@ class Example(NamedTuple):
 def files_of(program: Program, language: str, example: Example | None) -> Iterator[tuple[str, bytes]]:
     """Yield the name and the content of each file."""
     printer, reading = PRINTERS[language](), program.reading
-    record = {"input_size": reading.input_size and size_text(reading.input_size), "resize": reading.resize}
-    record |= {"resized_size": size_text(reading.spec.resized_size)} if reading.spec.resized_size else {}
+    space = {"input_size": reading.input_size and size_text(reading.input_size), "resize": reading.resize}
+    if reading.spec.resized_size:
+        space["resized_size"] = size_text(reading.spec.resized_size)
     context = {
         "p": program,
         "printer": printer,
@@ -59,9 +60,9 @@ def files_of(program: Program, language: str, example: Example | None) -> Iterat
         "title": description.title(program),
         "facts": description.facts(program),
         "licence": description.LICENCE,
-        "labels": [printer.string(name or str(at)) for at, name in enumerate(reading.names)],
-        "space": record,
-        "space_json": json.dumps(record)[1:-1],
+        "labels": [printer.string(name or str(index)) for index, name in enumerate(reading.names)],
+        "space": space,
+        "space_json": json.dumps(space)[1:-1],
     }
     environment = _environment(printer)
     for name in (*_FILES[language], "README.md"):
@@ -70,18 +71,19 @@ def files_of(program: Program, language: str, example: Example | None) -> Iterat
             lines = environment.get_template(f"{template}.jinja").render(context).splitlines()
             wrapped = lines if name == "README.md" else [part for line in lines for part in printer.wrapped(line)]
             yield name, ("\n".join(wrapped) + "\n").encode()
-    for at, tensor in enumerate(example.tensors if example else ()):
-        yield f"test/output{at}.raw", tensor.astype(tensor.dtype.newbyteorder("<")).tobytes()
+    if example:
+        for index, tensor in enumerate(example.tensors):
+            yield f"test/output{index}.raw", tensor.astype(tensor.dtype.newbyteorder("<")).tobytes()
 
 
 def _needs(*calls: Expr | None, without: Sequence[str] = ()) -> list[Expr]:
-    """Return the variables that some calls pass, which a template's own function must therefore take."""
+    """Return the variables that these calls pass. A template's function that makes the calls must take them."""
     names = [node for call in calls if call for node in call.walk() if node.op == "name"]
-    return in_usual_order([each for each in names if each.value not in without])
+    return in_usual_order([name for name in names if name.value not in without])
 
 
 def _packed(items: Sequence[object], depth: int = 1) -> str:
-    """Return items with commas after them, as many on a line as fit."""
+    """Return the items as indented lines, with a comma after each item and as many on a line as fit."""
     lines = [""]
     for item in items:
         if lines[-1] and len(f"{INDENT * depth}{lines[-1]} {item},") > WIDTH:

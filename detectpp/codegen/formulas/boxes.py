@@ -1,4 +1,4 @@
-"""From a row's fields to a box in the input's pixels, with any keypoints, angle or mask coefficients."""
+"""Builds `read_box`, which decodes a row to a box in input pixels, with any keypoints, angle or mask coefficients."""
 
 from collections.abc import Sequence
 from math import inf
@@ -14,14 +14,14 @@ from detectpp.codegen.expressions import (
     clamp,
     constant,
     expr,
+    lookup,
     maths,
     smaller,
     to_int,
     variable,
-    varying,
     where,
 )
-from detectpp.codegen.formulas.common import AXES, CORNERS, SIDES, applied, input_sides
+from detectpp.codegen.formulas.common import AXES, CORNERS, SIDES, apply_function, input_sides
 from detectpp.codegen.formulas.fields import Fields
 from detectpp.codegen.formulas.filters import clipped
 from detectpp.codegen.formulas.overlap import pixel_offsets, set_spread
@@ -30,20 +30,25 @@ from detectpp.codegen.functions import Body, Function
 from detectpp.core.vocabulary import BoxForm, Extra, PriorSource, Term, Unit
 
 Pair = Sequence[Expr]
-"""Something for x, and for y."""
+"""One expression for x, and one for y."""
 
 
 class Prior(NamedTuple):
+    """The prior of the current row."""
+
     point: Pair
     stride: Pair
     size: Pair
 
 
 def read_box(fields: Fields, scores: Scores) -> Function:
+    """Return the generated function that decodes the current row."""
     return _BoxReader(fields, scores).function()
 
 
 class _BoxReader:
+    """A builder for `read_box`. Its methods add statements to one function body."""
+
     def __init__(self, fields: Fields, scores: Scores) -> None:
         self.fields, self.scores, self.reading = fields, scores, fields.reading
         self.plan, self.heads, self.body = fields.reading.plan, fields.heads, Body()
@@ -54,8 +59,8 @@ class _BoxReader:
         angle = None
         if extras.kind == Extra.ANGLE:
             term = extras.term
-            turn = applied(term.function, self.fields.read("extras"))
-            angle = body.let("angle", turn * varying("ANGLE_GAIN", term.gain) + varying("ANGLE_BIAS", term.bias))
+            activated = apply_function(term.function, self.fields.read("extras"))
+            angle = body.let("angle", activated * lookup("ANGLE_GAIN", term.gain) + lookup("ANGLE_BIAS", term.bias))
         numbers = self._numbers(prior, angle)
         box = body.new("box")
         for name, number in zip(("cx", "cy", *SIDES) if angle else CORNERS, numbers, strict=True):
@@ -82,152 +87,182 @@ class _BoxReader:
             return to_int(maths("rint", self.fields.read("class_ids")), -1, 2**24)
         return self.scores.class_id
 
-    def _each_prior(self, name: str, column: str, axis: int) -> Expr:
+    def _prior_column(self, name: str, column: str, axis: int) -> Expr:
+        """Return one number of the current row's prior, as a lookup in a table called `name`."""
         values = [head.priors[column][:, axis] for head in self.heads]
         if self.heads[0].source == PriorSource.TABLE:
-            return varying(name, values[0], self.fields.cell)
+            return lookup(name, values[0], self.fields.cell)
         return self.fields.per_prior(name, values)
 
     def _pair(self, name: str, column: str, first: int = 0) -> Pair:
-        """Return two columns of the priors. If they are equal, they share a name."""
+        """Return two adjacent numbers of the current row's prior. If they are always equal, they share one table."""
         are_equal = all(np.array_equal(*head.priors[column][:, first : first + 2].T) for head in self.heads)
         return [
-            self._each_prior(name if are_equal else f"{name}_{AXES[at].upper()}", column, first + at) for at in (0, 1)
+            self._prior_column(name if are_equal else f"{name}_{AXES[axis].upper()}", column, first + axis)
+            for axis in (0, 1)
         ]
 
     def _prior(self) -> Prior:
-        body, fields, head = self.body, self.fields, self.heads[0]
+        """Return the current row's prior: an ROI, a cell of a grid, or an entry of a table."""
+        head = self.heads[0]
         if head.source == PriorSource.ROIS:
             return self._roi()
         stride = self._pair("STRIDE", "stride")
-        size: Pair = [self._each_prior(f"PRIOR_{side.upper()}", "size", at) for at, side in enumerate(SIDES)]
+        size: Pair = [self._prior_column(f"PRIOR_{side.upper()}", "size", axis) for axis, side in enumerate(SIDES)]
         point = self._on_grid(stride) if head.step_x else self._pair("PRIOR", "point")
-        if not any(grid.clips_priors for grid in fields.grids):
-            return Prior(self._lets("prior_x", "prior_y", point), stride, size)
-        is_clipped = fields.per_level("CLIPS_PRIORS", [int(grid.clips_priors) for grid in fields.grids])
-        point, ends = self._lets("middle_x", "middle_y", point), []
-        for at, name in enumerate(CORNERS):
-            corner = point[at % 2] - size[at % 2] / 2 if at < 2 else point[at % 2] + size[at % 2] / 2
-            inside = clamp(corner, 0, input_sides(self.reading)[at % 2])
-            ends.append(
-                body.let(f"prior_{name}", inside if is_clipped.is_number() else where(is_clipped > 0, inside, corner))
-            )
-        size = self._lets("prior_width", "prior_height", [ends[at + 2] - ends[at] for at in (0, 1)])
-        return Prior(self._lets("prior_x", "prior_y", [(ends[at] + ends[at + 2]) / 2 for at in (0, 1)]), stride, size)
+        if any(grid.clips_priors for grid in self.fields.grids):
+            point, size = self._clip_prior(point, size)
+        return Prior(self._let_pair("prior_x", "prior_y", point), stride, size)
+
+    def _clip_prior(self, point: Pair, size: Pair) -> tuple[Pair, Pair]:
+        """Return a prior's centre and size after clipping its corners to the input, on the levels that do so."""
+        is_clipped = self.fields.per_level("CLIPS_PRIORS", [int(grid.clips_priors) for grid in self.fields.grids])
+        point, corners = self._let_pair("middle_x", "middle_y", point), []
+        for index, name in enumerate(CORNERS):
+            axis = index % 2
+            corner = point[axis] - size[axis] / 2 if index < 2 else point[axis] + size[axis] / 2
+            inside = clamp(corner, 0, input_sides(self.reading)[axis])
+            corner = inside if is_clipped.is_number() else where(is_clipped > 0, inside, corner)
+            corners.append(self.body.let(f"prior_{name}", corner))
+        size = self._let_pair("prior_width", "prior_height", [corners[axis + 2] - corners[axis] for axis in (0, 1)])
+        return [(corners[axis] + corners[axis + 2]) / 2 for axis in (0, 1)], size
 
     def _on_grid(self, stride: Pair) -> Pair:
-        """Return the prior's point, from its cell and from where in a cell it lies."""
+        """Return the prior's point, from its cell and its offset within that cell."""
         fields = self.fields
         width = fields.per_level("GRID_WIDTH", [head.width for head in self.heads])
-        place = self._lets("cell_x", "cell_y", [fields.cell % width, fields.cell // width])
+        cell = self._let_pair("cell_x", "cell_y", [fields.cell % width, fields.cell // width])
         offsets = [np.round(head.priors["point"] / head.priors["stride"].astype(float), 6).T for head in self.heads]
-        are_equal = all(np.array_equal(*own) for own in offsets)
-        names = ["CELL_OFFSET" if are_equal else f"CELL_OFFSET_{axis.upper()}" for axis in AXES]
-        return [(place[at] + fields.per_prior(names[at], [own[at] for own in offsets])) * stride[at] for at in (0, 1)]
+        are_equal = all(np.array_equal(*of_level) for of_level in offsets)
+        point = []
+        for axis in (0, 1):
+            name = "CELL_OFFSET" if are_equal else f"CELL_OFFSET_{AXES[axis].upper()}"
+            offset = fields.per_prior(name, [of_level[axis] for of_level in offsets])
+            point.append((cell[axis] + offset) * stride[axis])
+        return point
 
     def _roi(self) -> Prior:
-        low = self._lets("roi_x", "roi_y", [self.fields.read("rois", at) for at in (0, 1)])
+        """Return the current row's ROI as a prior."""
+        low = self._let_pair("roi_x", "roi_y", [self.fields.read("rois", axis) for axis in (0, 1)])
         extra = pixel_offsets(self.reading)
-        size = self._lets(
-            "prior_width", "prior_height", [self.fields.read("rois", 2 + at) - low[at] + extra[at] for at in (0, 1)]
+        size = self._let_pair(
+            "prior_width",
+            "prior_height",
+            [self.fields.read("rois", 2 + axis) - low[axis] + extra[axis] for axis in (0, 1)],
         )
-        return Prior(self._lets("prior_x", "prior_y", [low[at] + size[at] / 2 for at in (0, 1)]), [expr(1)] * 2, size)
+        return Prior(
+            self._let_pair("prior_x", "prior_y", [low[axis] + size[axis] / 2 for axis in (0, 1)]), [expr(1)] * 2, size
+        )
 
-    def _lets(self, x_name: str, y_name: str, pair: Pair) -> Pair:
+    def _let_pair(self, x_name: str, y_name: str, pair: Pair) -> Pair:
         return self.body.let(x_name, pair[0]), self.body.let(y_name, pair[1])
 
     def _numbers(self, prior: Prior, angle: Expr | None) -> Sequence[Expr]:
         """Return the corners, or the centre and size of an oriented box."""
         first, second = self._half("box_first"), self._half("box_second")
         if not self.reading.binding.export.decoded and self.plan.coding.form == BoxForm.CXCYWH:
-            first, second = self._lets("tx", "ty", first), self._lets("tw", "th", second)
+            first, second = self._let_pair("tx", "ty", first), self._let_pair("tw", "th", second)
         match self.plan.coding.form:
             case BoxForm.XYXY:
                 return [*self._centres(prior, first), *self._centres(prior, second)]
             case BoxForm.CXCYWH:
-                centre = self._lets("cx", "cy", self._centres(prior, first))
-                size = self._lets(*SIDES, self._sizes(prior, second))
+                centre = self._let_pair("cx", "cy", self._centres(prior, first))
+                size = self._let_pair(*SIDES, self._sizes(prior, second))
                 if angle:
                     return [*centre, *size]
-                return [*(centre[at] - size[at] / 2 for at in (0, 1)), *(centre[at] + size[at] / 2 for at in (0, 1))]
+                return [
+                    *(centre[axis] - size[axis] / 2 for axis in (0, 1)),
+                    *(centre[axis] + size[axis] / 2 for axis in (0, 1)),
+                ]
             case BoxForm.SIDES:
-                before = self._lets("left", "top", self._sizes(prior, first))
-                after = self._lets("right", "bottom", self._sizes(prior, second))
+                before = self._let_pair("left", "top", self._sizes(prior, first))
+                after = self._let_pair("right", "bottom", self._sizes(prior, second))
                 x, y = prior.point
                 if not angle:
                     return [x - before[0], y - before[1], x + after[0], y + after[1]]
-                along, across = self._lets("along", "across", [(after[at] - before[at]) / 2 for at in (0, 1)])
+                along, across = self._let_pair("along", "across", [(after[axis] - before[axis]) / 2 for axis in (0, 1)])
                 cos, sin = maths("cos", angle), maths("sin", angle)
                 centre = [x + along * cos - across * sin, y + along * sin + across * cos]
                 return [*centre, before[0] + after[0], before[1] + after[1]]
 
     def _half(self, role: str) -> Pair:
-        """Return two of the box's four numbers, as x and y."""
+        """Return the first or the second two of the box's four numbers, in the order x, y."""
         coding = self.plan.coding
         first = self.scores.class_id * (4 * coding.bins) if coding.per_class else expr(0)
-        pair = [self._number(role, first + at * coding.bins) for at in (0, 1)]
+        pair = [self._number(role, first + axis * coding.bins) for axis in (0, 1)]
         return pair[::-1] if coding.y_first else pair
 
     def _number(self, role: str, field: Expr) -> Expr:
-        if self.plan.coding.bins == 1:
-            return self.fields.read(role, field)
+        """Return one of the box's four numbers: a field, or the expected value of the bins that start there."""
         read = self.fields.read(role, field)
-        reader, first = read.value, read.args[[each.value for each in read.value.parameters].index("field")]
-        if reader.name not in self._mean_bin:
-            name = "mean_bin" + "_second" * len(self._mean_bin)
-            self._mean_bin[reader.name] = _mean_bin(
-                name, reader, constant("BINS", self.plan.coding.bins, "for each number of a box")
-            )
-        return self._mean_bin[reader.name](first=first)
+        if self.plan.coding.bins == 1:
+            return read
+        reader = read.value
+        first_field = read.args[[parameter.value for parameter in reader.parameters].index("field")]
+        if reader.name not in self._mean_bin:  # the two halves of a box may lie in two tensors
+            name = "mean_bin_second" if self._mean_bin else "mean_bin"
+            bins = constant("BINS", self.plan.coding.bins, "for each number of a box")
+            self._mean_bin[reader.name] = _mean_bin(name, reader, bins)
+        return self._mean_bin[reader.name](first=first_field)
 
     def _unit(self, unit: Unit, prior: Prior) -> Pair:
+        """Return the length of a unit in input pixels."""
         units = {Unit.PIXEL: [expr(1)] * 2, Unit.INPUT: input_sides(self.reading), Unit.STRIDE: prior.stride}
         return units.get(unit, prior.size)
 
     def _points(self, term: Term, prior: Prior, t: Pair, gain: Pair, bias: Value) -> Pair:
+        """Return the point that the offsets `t` from the prior stand for."""
         unit = self._unit(term.unit, prior)
-        return [prior.point[at] + (applied(term.function, t[at]) * gain[at] + bias) * unit[at] for at in (0, 1)]
+        return [
+            prior.point[axis] + (apply_function(term.function, t[axis]) * gain[axis] + bias) * unit[axis]
+            for axis in (0, 1)
+        ]
 
     def _centres(self, prior: Prior, t: Pair) -> Pair:
+        """Decode two fields with the model's formula for centres."""
         gain = self.fields.per_level("CENTRE_GAIN", [head.centre.gain for head in self.heads])
         bias = self.fields.per_level("CENTRE_BIAS", [head.centre.bias for head in self.heads])
         gains = [gain * variance for variance in self._pair("CENTRE_VARIANCE", "variances")]
         return self._points(self.heads[0].centre, prior, t, gains, bias)
 
     def _sizes(self, prior: Prior, t: Pair) -> Pair:
+        """Decode two fields with the model's formula for sizes."""
         term, variances = self.plan.coding.size, self._pair("SIZE_VARIANCE", "variances", 2)
-        scaled = [t[at] * varying("SIZE_GAIN", term.gain) * variances[at] for at in (0, 1)]
+        scaled = [t[axis] * lookup("SIZE_GAIN", term.gain) * variances[axis] for axis in (0, 1)]
         if term.limit != inf:
-            scaled = [smaller(each, constant("SIZE_LIMIT", term.limit)) for each in scaled]
+            scaled = [smaller(value, constant("SIZE_LIMIT", term.limit)) for value in scaled]
         return [
-            applied(term.function, each) * unit for each, unit in zip(scaled, self._unit(term.unit, prior), strict=True)
+            apply_function(term.function, value) * unit
+            for value, unit in zip(scaled, self._unit(term.unit, prior), strict=True)
         ]
 
     def _keypoints(self, box: Expr, prior: Prior) -> None:
+        """Add the loop that decodes the keypoints into `box`."""
         body, extras, term = self.body, self.plan.extras, self.plan.extras.term
         count = constant("KEYPOINTS", extras.fields // extras.point_size, is_public=True)
         if term.unit == Unit.BOX:
             corners = [box.member(name) for name in CORNERS]
-            size = self._lets("box_width", "box_height", [corners[at + 2] - corners[at] for at in (0, 1)])
-            prior = Prior(self._lets("box_x", "box_y", clipped(self.reading, corners)[:2]), prior.stride, size)
+            size = self._let_pair("box_width", "box_height", [corners[side + 2] - corners[side] for side in (0, 1)])
+            prior = Prior(self._let_pair("box_x", "box_y", clipped(self.reading, corners)[:2]), prior.stride, size)
         with body.loop("k", count) as k:
-            places = [k + at * count if extras.by_axis else k * extras.point_size + at for at in range(3)]
-            x, y, visibility = (self.fields.read("extras", place) for place in places)
+            indices = [k + part * count if extras.by_axis else k * extras.point_size + part for part in range(3)]
+            x, y, visibility = (self.fields.read("extras", index) for index in indices)
             point: Pair = (y, x) if self.plan.coding.y_first else (x, y)
             if not extras.are_absolute:
-                gain, bias = varying("KEYPOINT_GAIN", term.gain), varying("KEYPOINT_BIAS", term.bias)
+                gain, bias = lookup("KEYPOINT_GAIN", term.gain), lookup("KEYPOINT_BIAS", term.bias)
                 point = self._points(term, prior, point, [gain] * 2, bias)
             for axis, value in zip(AXES, point, strict=True):
                 body.set(box.member(f"keypoint_{axis}", "real[]")[k], value)
             if extras.point_size == 3:
-                body.set(box.member("visibility", "real[]")[k], applied(extras.visibility, visibility))
+                body.set(box.member("visibility", "real[]")[k], apply_function(extras.visibility, visibility))
 
 
 def _mean_bin(name: str, reader: Function, bins: Expr) -> Function:
+    """Return the generated function that decodes a distribution over bins (DFL)."""
     body, first = Body(), variable("first", INT)
-    with body.loop("bin", bins) as at:
-        highest = body.fold("max", "highest", reader(field=first + at), -inf)
-    with body.loop("bin", bins) as at:
-        weight = body.let("weight", maths("exp", reader(field=first + at) - highest))
-        total, moment = body.fold("sum", "total", weight), body.fold("sum", "moment", weight * at)
+    with body.loop("bin", bins) as bin_index:
+        highest = body.fold("max", "highest", reader(field=first + bin_index), -inf)
+    with body.loop("bin", bins) as bin_index:
+        weight = body.let("weight", maths("exp", reader(field=first + bin_index) - highest))
+        total, moment = body.fold("sum", "total", weight), body.fold("sum", "moment", weight * bin_index)
     return body.function(name, "Return the mean of a softmax over the bins from field `first` on.", moment / total)

@@ -1,4 +1,4 @@
-"""The variables and small functions that the formulas share."""
+"""Defines the variables and small functions that the formulas share."""
 
 from detectpp.codegen.expressions import INT, REAL, Expr, constant, expr, maths, variable
 from detectpp.codegen.functions import Body
@@ -25,7 +25,8 @@ def square(x: Expr) -> Expr:
     return _SQUARE(x=x)
 
 
-def applied(function: Function, t: Expr) -> Expr:
+def apply_function(function: Function, t: Expr) -> Expr:
+    """Return the expression that applies one of the model vocabulary's functions to `t`."""
     match function:
         case Function.IDENTITY:
             return t
@@ -42,7 +43,7 @@ def applied(function: Function, t: Expr) -> Expr:
 
 
 def input_sides(reading: Reading) -> list[Expr]:
-    """Return the input's width and height. One whose size does not matter is 1 by 1."""
+    """Return the input's width and height. They are both 1 if the input size does not matter."""
     if not reading.input_size:
         return [expr(1)] * 2
     height, width = reading.input_size
@@ -50,12 +51,15 @@ def input_sides(reading: Reading) -> list[Expr]:
 
 
 def photo_sides() -> list[Expr]:
+    """Return the photo's width and height, from the `placement` record."""
     return [PLACEMENT.member(f"photo_{side}", INT) for side in SIDES]
 
 
 def gains() -> list[Expr]:
+    """Return the scale from photo pixels to input pixels in x and y, from the `placement` record."""
     return [PLACEMENT.member(f"gain_{axis}") for axis in AXES]
 
 
 def corners_of(box: Expr) -> list[Expr]:
+    """Return the members x1, y1, x2 and y2 of a box record."""
     return [box.member(name) for name in CORNERS]

@@ -1,4 +1,4 @@
-"""How a generated decoder finds a row's fields in the output buffers."""
+"""Builds the expressions with which a generated decoder reads a row's fields from the output buffers."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp.codegen.expressions import INT, REAL, Expr, Value, apply, constant, expr, single, variable, varying
+from detectpp.codegen.expressions import INT, REAL, Expr, Value, apply, constant, expr, lookup, to_float32, variable
 from detectpp.codegen.formulas.common import OUTPUTS
 from detectpp.codegen.formulas.grids import Grid, grids_of
 from detectpp.codegen.functions import Body, Function
@@ -34,7 +34,7 @@ class Output(NamedTuple):
 
 
 class Strided(NamedTuple):
-    """Where a run of fields lies in a tensor, for all the rows of a level."""
+    """The position of consecutive fields in a tensor, as a start and steps, for all rows of a level."""
 
     values: Expr
     first: Expr
@@ -44,6 +44,7 @@ class Strided(NamedTuple):
 
 
 def values_of(tensor: Value, dtype: str) -> Expr:
+    """Return the caller's buffer for the tensor with this index."""
     return apply("tensor", f"{dtype}[]", OUTPUTS, tensor)
 
 
@@ -62,17 +63,19 @@ def as_number(stored: Expr) -> Expr:
 
 
 def dequantised(stored: Expr, scale: Expr, zero_point: Expr) -> Expr:
-    return ((apply("to_real", REAL, stored) if stored.is_whole else stored) - zero_point) * single(scale)
+    """Return a stored value as a real number."""
+    return ((apply("to_real", REAL, stored) if stored.is_whole else stored) - zero_point) * to_float32(scale)
 
 
 class Fields:
-    """The rows of one image. A row is a `prior` of a `cell` of a `level`; each is 0 where there is only one.
+    """A reader for the rows of one image.
 
-    A role is a member of `Views`, such as `scores`.
+    A row is identified by the variables `level`, `cell` and `prior`. `level` and `prior` are the literal 0 if there is
+    only one. A role is the name of a member of `Views`, such as `scores`.
     """
 
-    class_id: Expr | None = None  # if it follows from where a row lies
-    next_start: Expr | None = None  # if each level starts where the last one ended
+    class_id: Expr | None = None  # set if the class is not stored as a normal field
+    next_start: Expr | None = None  # set if each level starts where the previous one ends
 
     def __init__(self, reading: Reading, outputs: Sequence[Output], grids: Sequence[Grid] | None = None) -> None:
         self.reading, self.outputs = reading, outputs
@@ -84,55 +87,59 @@ class Fields:
         self._readers: dict[object, tuple[Function, Function]] = {}
 
     def per_level(self, name: str, values: Sequence[Any], comment: str = "") -> Expr:
+        """Return the current level's number, from a list with one for each level."""
         if len(values) > 1 and list(values) == list(range(len(values))):
             return self.level
-        return varying(name, values, self.level, comment=comment)
+        return lookup(name, values, self.level, comment=comment)
 
     def per_prior(self, name: str, values: Sequence[Any]) -> Expr:
-        """Return the row's own number, from an array for each level with a number for each prior."""
-        most = max(map(len, values))
-        remark = "" if all(len(own) == most for own in values) else "a level with fewer priors repeats its last"
-        return varying(
-            name, [np.pad(own, (0, most - len(own)), "edge") for own in values], self.level, self.prior, comment=remark
-        )
+        """Return the current prior's number, from one array for each level with a number for each prior."""
+        longest = max(map(len, values))
+        is_ragged = any(len(of_level) != longest for of_level in values)
+        table = [np.pad(of_level, (0, longest - len(of_level)), "edge") for of_level in values]
+        comment = "a level with fewer priors repeats its last" if is_ragged else ""
+        return lookup(name, table, self.level, self.prior, comment=comment)
 
     @property
     def levels(self) -> Expr:
-        return varying("LEVELS", len(self.heads))
+        """Return the number of levels."""
+        return lookup("LEVELS", len(self.heads))
 
     @cached_property
     def cells(self) -> Expr:
-        """How many cells the level has."""
+        """Return the number of cells in the current level."""
         return self.per_level("CELLS", [head.height * head.width for head in self.heads])
 
     @property
     def priors(self) -> Expr:
+        """Return the number of priors in a cell of the current level."""
         return self.per_level("PRIORS", [head.priors_per_cell for head in self.heads], "in a cell")
 
     @property
     def row(self) -> Expr:
-        """The row's number among all levels'."""
+        """Return the current row's index among the rows of all levels."""
         first = self.per_level("FIRST_ROW", list(accumulate((head.rows for head in self.heads[:-1]), initial=0)))
         if self.grids[0].is_prior_major:
             return first + self.prior * self.cells + self.cell
         return first + self.cell * self.priors + self.prior
 
     def has(self, role: str) -> bool:
+        """Return True if the rows have fields for this role."""
         return bool(getattr(self.heads[0].views, role))
 
     def size_checks(self) -> dict[int, Expr]:
-        """Return, for each tensor that is read, what holds if its buffer has the right length."""
+        """Return, for each tensor that is read, the condition that its buffer has the right length."""
         batch = self.reading.binding.batch
         return {
-            at: length_of(at, self.outputs[at].dtype).equals(prod(self.outputs[at].shape) // batch)
-            for at in self.tensors
+            tensor: length_of(tensor, self.outputs[tensor].dtype).equals(prod(self.outputs[tensor].shape) // batch)
+            for tensor in self.tensors
         }
 
     @property
     def tensors(self) -> list[int]:
-        """The places of the tensors that are read."""
-        block = self.reading.binding.mask_block
-        views = [*(view for head in self.heads for view in head.views), block and block.view]
+        """Return the indices of the tensors that are read."""
+        masks = self.reading.binding.mask_block
+        views = [*(view for head in self.heads for view in head.views), masks and masks.view]
         return sorted({view.tensor for view in views if view})
 
     def read(self, role: str, field: Value = 0, cell: Expr | None = None) -> Expr:
@@ -140,20 +147,21 @@ class Fields:
         return self._reader(role)[1](field=self._first_field(role) + field, cell=cell or self.cell)
 
     def stored(self, role: str, field: Value = 0) -> Expr:
-        """As `read`, but an integer stays one. The values keep their order."""
+        """Return a field as `read` does, but without dequantising it. Comparisons give the same result."""
         return self._reader(role)[0](field=self._first_field(role) + field)
 
     def quant(self, role: str) -> tuple[Expr, Expr]:
-        """Return the scale and the zero point."""
+        """Return the scale and the zero point of a role's tensor in the current level."""
         prefix = self._prefix(role)
         scales, zero_points = zip(*(self.quant_of(view.tensor) for view in self._views(role)), strict=True)
         return self.per_level(f"{prefix}SCALE", scales), self.per_level(f"{prefix}ZERO_POINT", zero_points)
 
     def quant_of(self, tensor: int) -> Quant:
+        """Return a tensor's quantisation, which is the identity for floats."""
         return Quant() if "float" in self.outputs[tensor].dtype else self.reading.quant[tensor]
 
     def strided(self, role: str, field: Value = 0) -> Strided | None:
-        """Return where the fields from this one on lie, unless they are in blocks."""
+        """Return the position of a role's fields from `field` on, or None if the channels are blocked."""
         if self._views(role)[0].block > 1:
             return None
         values, start, prior_step, cell_step, field_step = self._steps(role)
@@ -164,19 +172,25 @@ class Fields:
         return [getattr(head.views, role) for head in self.heads]
 
     def _key(self, role: str) -> object:
-        """Roles with one key share a tensor, and so the function that reads it."""
+        """Return a key that is equal for roles in the same tensors. Such roles share one reader function."""
         return tuple(view._replace(channel=0) for view in self._views(role))
 
     def _tensor_name(self, role: str) -> str:
-        sharing = [each for each in _ROLES if self.has(each) and self._key(each) == self._key(role)]
-        if len(sharing) == sum(map(self.has, _ROLES)):
+        """Return the name of a role's tensor in generated code. It is "field" if one tensor holds all roles."""
+        roles = list(filter(self.has, _ROLES))
+        sharing = [other for other in roles if self._key(other) == self._key(role)]
+        if sharing == roles:
             return "field"
-        return _EXTRAS[self.reading.plan.extras.kind] if sharing[0] == "extras" else _TENSOR_NAMES.get(*sharing[:1] * 2)
+        if sharing[0] == "extras":
+            return _EXTRAS[self.reading.plan.extras.kind]
+        return _TENSOR_NAMES.get(sharing[0], sharing[0])
 
     def _prefix(self, role: str) -> str:
+        """Return the prefix for the constants of a role's tensor."""
         return "" if self._tensor_name(role) == "field" else f"{self._tensor_name(role).upper()}_"
 
     def _first_field(self, role: str) -> Expr:
+        """Return the index of a role's first field within its tensor's row."""
         channels = [view.channel for view in self._views(role)]
         if role in ("box_first", "box_second") and len(set(channels)) == 1:
             return expr(channels[0])
@@ -184,16 +198,18 @@ class Fields:
         return self.per_level(f"{name.upper()}_FIELD", channels)
 
     def _prior_fields(self, role: str) -> Expr:
+        """Return the number of channels from one prior's fields to the next prior's."""
         counts = [0 if self.prior.is_number() else view.prior_channels for view in self._views(role)]
         return self.per_level(f"{self._prefix(role)}FIELDS_PER_PRIOR", counts)
 
     def _steps(self, role: str) -> Strided:
+        """Return the buffer, start and steps of a role's tensor. Raise InputError if its levels differ in storage."""
         views, prefix = self._views(role), self._prefix(role)
         dtypes = {self.outputs[view.tensor].dtype for view in views}
         if len(dtypes) > 1 or len({view.block for view in views}) > 1:
             raise InputError("generated code needs the tensors of all grids in one type and layout; export them alike")
-        places = [view.tensor for view in views]
-        tensor = self.per_level(f"{prefix}OUTPUT", places) if len(set(places)) > 1 else expr(places[0])
+        tensors = [view.tensor for view in views]
+        tensor = self.per_level(f"{prefix}OUTPUT", tensors) if len(set(tensors)) > 1 else expr(tensors[0])
 
         def step(name: str, steps: list[int]) -> Expr:
             if steps == [head.height * head.width for head in self.heads] and self.cells.op != "call":
@@ -209,6 +225,7 @@ class Fields:
         )
 
     def _start(self, name: str, starts: list[int]) -> Expr:
+        """Return the index at which the current level starts in its buffer."""
         return self.per_level(name, starts)
 
     def _reader(self, role: str) -> tuple[Function, Function]:
@@ -229,11 +246,12 @@ class Fields:
         return self._readers[self._key(role)]
 
     def _load(self, body: Body, role: str) -> Expr:
+        """Return the stored value of the variable `field` in the current row."""
         values, start, prior_step, cell_step, field_step = self._steps(role)
         values = body.let("values", values)
         channel = body.let("channel", self.prior * self._prior_fields(role) + _FIELD)
-        place = start + self.prior * prior_step + self.cell * cell_step
+        offset = start + self.prior * prior_step + self.cell * cell_step
         if (size := self._views(role)[0].block) == 1:
-            return values[place + channel * field_step]
+            return values[offset + channel * field_step]
         block = constant(f"{self._prefix(role)}CHANNEL_BLOCK", size, "channels that lie side by side")
-        return values[place + channel // block * field_step + channel % block]
+        return values[offset + channel // block * field_step + channel % block]

@@ -1,4 +1,4 @@
-"""The levels of a generated decoder: grids of cells, whose priors it works out and need not store."""
+"""Lists the levels of a generated decoder as grids of cells, so that it can compute priors and not store them."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,20 +12,22 @@ from detectpp.models.spec import RowOrder
 
 
 class Grid(NamedTuple):
+    """One level of a generated decoder."""
+
     head: Head
-    is_prior_major: bool = False  # all cells' first priors come first, which matters for ties
-    clips_priors: bool = False  # their corners are moved into the input
+    is_prior_major: bool = False  # rows are ordered by prior and then by cell, which matters for ties
+    clips_priors: bool = False  # the priors' corners are clipped to the input
 
 
 def grids_of(reading: Reading) -> Sequence[Grid]:
-    """Return the plan's heads. Rows that joined several grids are taken apart again."""
+    """Return a grid for each of the plan's heads. A head that concatenates several grids is split into them."""
     heads = reading.plan.heads
     if heads[0].source == PriorSource.TABLE and not reading.spec.priors.table:
-        return list(_taken_apart(reading, heads[0]))
+        return list(_split_by_level(reading, heads[0]))
     return [Grid(head) for head in heads]
 
 
-def _taken_apart(reading: Reading, joined: Head) -> Iterator[Grid]:
+def _split_by_level(reading: Reading, joined: Head) -> Iterator[Grid]:
     spec, size, first_row = reading.spec, reading.input_size or (1, 1), 0
     is_prior_major = reading.binding.export.row_order != RowOrder.CELL_MAJOR
     for level in reading.pyramid.levels:
@@ -41,7 +43,10 @@ def _taken_apart(reading: Reading, joined: Head) -> Iterator[Grid]:
 
 
 def _of_grid(view: View, first_row: int, rows_per_cell: int, rows_per_prior: int) -> View:
-    row = view.cell_step
+    """Return the part of a view of concatenated rows that belongs to one grid."""
+    row_step = view.cell_step
     return view._replace(
-        start=view.start + first_row * row, cell_step=rows_per_cell * row, prior_step=rows_per_prior * row
+        start=view.start + first_row * row_step,
+        cell_step=rows_per_cell * row_step,
+        prior_step=rows_per_prior * row_step,
     )

@@ -1,4 +1,4 @@
-"""The search for the rows that pass, for languages that loop. It reads a tensor in the order in which that lies."""
+"""Builds the loops with which C and JavaScript find the rows above the threshold, reading in memory order."""
 
 from collections.abc import Sequence
 
@@ -19,13 +19,14 @@ def find_boxes(fields: Fields, scores: Scores, read_box: Function, steps: Sequen
     tested = scores.tested_role and fields.strided(scores.tested_role)
     values = tested and body.let("values", tested.values)
     with body.loop("prior", fields.priors if not fields.prior.is_number() else 1) as prior:
+        # `next_above` searches contiguous values. In any other case, the rows are tested one by one.
         if not (tested and values and least and tested.cell_step.is_number(1)) or scores.is_relative:
             with body.loop("cell", cells), body.when(scores.may_pass):
                 each_class(body, scores, consider)
         elif scores.tests_classes:
             with body.loop("class_id", scores.end, scores.first) as class_id:
-                own = fields.strided("scores", class_id) or tested
-                first = body.let("first", own.first + prior * own.prior_step)
+                class_fields = fields.strided("scores", class_id) or tested
+                first = body.let("first", class_fields.first + prior * class_fields.prior_step)
                 with body.each(fields.cell, apply("next_above", INT, values, first, cells, least)):  # noqa: SIM117
                     with body.when(scores.best_class and scores.best_class.equals(class_id)):
                         body.do(consider())
@@ -40,6 +41,7 @@ def find_boxes(fields: Fields, scores: Scores, read_box: Function, steps: Sequen
 
 
 def each_class(body: Body, scores: Scores, consider: Function) -> None:
+    """Add the calls of `consider` for the current row: one for its best class, or one for each class that may pass."""
     if scores.best_class:
         body.do(consider(class_id=body.let("class_id", scores.best_class)))
     else:
@@ -48,6 +50,7 @@ def each_class(body: Body, scores: Scores, consider: Function) -> None:
 
 
 def consider_row(scores: Scores, read_box: Function, steps: Sequence[Function]) -> Function:
+    """Return the generated function that scores, decodes and filters one row for one class, and keeps its box."""
     body = Body()
     score = body.let("score", scores.score)
     body.stop_unless(score > SCORE_THRESHOLD)

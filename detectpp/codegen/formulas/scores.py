@@ -1,4 +1,4 @@
-"""A row's scores, and the quick test on stored values that spares most rows from being scored."""
+"""Builds the formulas for a row's scores, and the quick test on stored values that rejects most rows cheaply."""
 
 from functools import cached_property, reduce
 from math import inf
@@ -15,8 +15,8 @@ from detectpp.codegen.expressions import (
     expr,
     larger,
     maths,
-    single,
     smaller,
+    to_float32,
     to_int,
     variable,
     where,
@@ -27,11 +27,11 @@ from detectpp.codegen.functions import Body, Function
 from detectpp.core.vocabulary import Activation
 
 _MARGIN = 0.001
-"""By which the quick test is looser than the exact one, so that rounding loses no row."""
+"""The quick test is looser than the exact one by this much, so that rounding loses no row."""
 
 
 class Scores:
-    """The classes that can be found are those from `first` to before `end`."""
+    """The score formulas of one reading. The classes that can be detected are `range(first, end)`."""
 
     def __init__(self, fields: Fields) -> None:
         self._fields, self.rule = fields, fields.reading.scoring
@@ -45,39 +45,44 @@ class Scores:
         self._is_softmax = self.rule.activation == Activation.SOFTMAX
 
     def objectness(self) -> Expr:
+        """Return the current row's objectness as a probability."""
         value = self._fields.read("objectness")
         return value if self.rule.activation == Activation.NONE else sigmoid(value)
 
     @cached_property
     def score(self) -> Expr:
+        """Return the call that gives the current row's final score for `class_id`."""
         body, rule = Body(), self.rule
-        value = self._eligible() if self._eligible else self._fields.read("scores", self.class_id)
+        value = self._masked_class_field() if self._masked_class_field else self._fields.read("scores", self.class_id)
         if self._is_softmax:
-            own = body.let("logit", value)
+            logit = body.let("logit", value)
             with body.loop("other", self._all) as other:
-                total = body.fold("sum", "total", maths("exp", self._fields.read("scores", other) - own))
-            value = where(own > -inf, 1 / total, 0) if self._eligible else 1 / total
+                total = body.fold("sum", "total", maths("exp", self._fields.read("scores", other) - logit))
+            value = where(logit > -inf, 1 / total, 0) if self._masked_class_field else 1 / total
         elif rule.activation == Activation.SIGMOID:
             value = sigmoid(value)
         score = _to_power(value, rule.class_power)
         if self._has_objectness:
             score = _to_power(body.let("objectness", self.objectness()), rule.objectness_power) * score
-        return body.function("score_of", "Return a row's score for one class.", single(score))()
+        return body.function("score_of", "Return a row's score for one class.", to_float32(score))()
 
     @cached_property
     def best_class(self) -> Expr | None:
-        """The class with the highest score, unless a row may have several classes or there is only one."""
+        """Return the row's best class, or None if a row may have several classes or there is only one."""
         if self.rule.multi_label or self.count == 1:
             return None
         body = Body()
         with body.loop("class_id", self.end, self.first) as class_id:
-            value = self._eligible() if self._eligible else self._fields.stored("scores", class_id)
+            value = self._masked_class_field() if self._masked_class_field else self._fields.stored("scores", class_id)
             best = body.fold("argmax", "best", value, self.first)
         return body.function("best_class", "Return the class with a row's highest score.", best)()
 
     @cached_property
-    def _eligible(self) -> Function | None:
-        """The function that gives a class's field, or minus infinity where that class cannot be found."""
+    def _masked_class_field(self) -> Function | None:
+        """Return a function that reads a class's field, with -inf for the background and for cells that are no peak.
+
+        Return None if neither case can occur.
+        """
         body, fields, conditions = Body(), self._fields, []
         value = body.let("value", fields.read("scores", self.class_id))
         if 0 < self.rule.background < self.rule.classes - 1:
@@ -92,40 +97,42 @@ class Scores:
         return body.function("class_field", doc, where(all_of(*conditions), value, -inf))
 
     def _highest_around(self, body: Body) -> Expr:
+        """Return the class's highest value in the 3x3 cells around the current one."""
         fields = self._fields
         width = fields.per_level("GRID_WIDTH", [head.width for head in fields.heads])
         height = fields.per_level("GRID_HEIGHT", [head.height for head in fields.heads])
-        line, row = Body(), variable("row", INT)
-        column = line.let("column", fields.cell % width)
+        row_body, row = Body(), variable("row", INT)
+        column = row_body.let("column", fields.cell % width)
         columns = {"left": larger(column - 1, 0), "middle": column, "right": smaller(column + 1, width - 1)}
         values = [
-            line.let(name, fields.read("scores", self.class_id, row * width + at)) for name, at in columns.items()
+            row_body.let(name, fields.read("scores", self.class_id, row * width + x)) for name, x in columns.items()
         ]
         doc = "Return the most of a class in three cells of a row, in this cell's column and beside it."
-        highest = line.function("highest_in_row", doc, reduce(larger, values))
+        highest = row_body.function("highest_in_row", doc, reduce(larger, values))
         row = body.let("row", fields.cell // width)
         rows = {"above": larger(row - 1, 0), "beside": row, "below": smaller(row + 1, height - 1)}
-        return reduce(larger, [body.let(name, highest(row=at)) for name, at in rows.items()])
+        return reduce(larger, [body.let(name, highest(row=y)) for name, y in rows.items()])
 
     @property
     def tested_role(self) -> str | None:
-        """Whose fields the quick test looks at. A softmax needs a background to compare them with."""
+        """Return the role that the quick test reads, or None for a softmax without a background to compare with."""
         if self._has_objectness:
             return "objectness"
         return None if self._is_softmax and self.rule.background < 0 else "scores"
 
     @property
     def tests_classes(self) -> bool:
+        """Return True if the quick test reads class scores, and not an objectness."""
         return self.tested_role == "scores"
 
     @property
     def is_relative(self) -> bool:
-        """Whether the quick test is on a class's lead over the background."""
+        """Return True if the quick test is on the difference between a class's logit and the background's."""
         return self.tests_classes and self._is_softmax
 
     @cached_property
     def least(self) -> Expr | None:
-        """The least stored value with which a row could pass."""
+        """Return the lowest stored value with which a row could pass the threshold, or None without a quick test."""
         if not (role := self.tested_role):
             return None
         body, (scale, zero_point) = Body(), self._fields.quant(role)
@@ -151,19 +158,19 @@ class Scores:
 
     @cached_property
     def floor(self) -> Expr:
-        """What the tested fields of the row are compared with, where the variable `least` holds `least`."""
+        """Return the value that the quick test compares a field with. The variable `least` must hold `self.least`."""
         assert self.least
         least = variable("least", self.least.type) if self.least.op == "call" else self.least
         return least + self._fields.stored("scores", self.rule.background) if self.is_relative else least
 
     @property
     def class_may_pass(self) -> Expr | None:
-        """The quick test for one of several classes of a row."""
+        """Return the quick test for one of a row's several classes, or None if there is none."""
         return self._fields.stored("scores", CLASS_ID) >= self.floor if self.tests_classes and self.count > 1 else None
 
     @cached_property
     def may_pass(self) -> Expr | None:
-        """The quick test for one row."""
+        """Return the quick test for a whole row, or None if there is none."""
         if not (role := self.tested_role):
             return None
         if not self.tests_classes or self.count == 1:

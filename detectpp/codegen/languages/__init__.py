@@ -1,4 +1,4 @@
-"""A printer for each language, which spells expressions, functions and constants."""
+"""Holds a printer for each language, which turns expressions, functions and constants into source code."""
 
 from detectpp.codegen.languages.c import C
 from detectpp.codegen.languages.javascript import JavaScript

@@ -1,4 +1,4 @@
-"""The statements that C and JavaScript write alike."""
+"""Prints the statements that are the same in C and JavaScript."""
 
 from dataclasses import replace
 from math import inf
@@ -23,21 +23,25 @@ BRACES_FORMS = COMMON_FORMS | {
     "and": Form("{0} && {1}", AND, (AND, AND)),
     "or": Form("{0} || {1}", OR, (COMPARISON, COMPARISON)),
     "where": Form("{0} ? {1} : {2}", CONDITIONAL, (OR, OR, CONDITIONAL)),
-    "//": infix("/", COMMON_FORMS["/"].binding),
+    "//": infix("/", COMMON_FORMS["/"].precedence),
 }
 
 
 class Braces(Printer):
+    """The base class of the printers for C and JavaScript."""
+
     comment_mark = "//"
 
     def declaration(self, target: Expr, is_changed: bool) -> str:
-        """Return what defines a variable, up to its value."""
+        """Return a variable's declaration, up to but not including the `=`."""
         raise NotImplementedError
 
     def new(self, record: Expr) -> list[str]:
+        """Return the lines that define an empty record."""
         raise NotImplementedError
 
     def any(self, flag: str, condition: str) -> str:
+        """Return the statement that sets a flag if a condition is true."""
         raise NotImplementedError
 
     def form(self, node: Expr) -> Form | None:
@@ -55,7 +59,7 @@ class Braces(Printer):
         if kind == "if":
             return self._with_body(f"if ({self.code(value)})", statement)
         if not target:
-            return [f"{'return ' * (kind == 'return')}{self.code(value)};"]
+            return [f"return {self.code(value)};" if kind == "return" else f"{self.code(value)};"]
         if kind == "let":
             return [f"{self.declaration(target, is_changed=False)} = {self.code(value)};"]
         if kind == "set":
@@ -66,10 +70,11 @@ class Braces(Printer):
             return self._each(statement, target, value)
         return self._fold(kind, target, value)
 
-    def _with_body(self, head: str, statement: Statement) -> list[str]:
-        return [head + " {", *indented(self.block(statement.body)), "}"]
+    def _with_body(self, header: str, statement: Statement) -> list[str]:
+        return [header + " {", *indented(self.statements(statement.body)), "}"]
 
     def _loop(self, loop: Statement, counter: Expr, end: Expr) -> list[str]:
+        """Return a `for` loop, preceded by the declarations of its reductions."""
         lines, name, self._counter = [], self.code(counter), counter
         for fold in folds_of(loop):
             assert fold.target and fold.first
@@ -79,19 +84,23 @@ class Braces(Printer):
         first = f"{self.declaration(counter, is_changed=True)} = {self.code(loop.first or expr(0))}"
         return [*lines, *self._with_body(f"for ({first}; {name} < {self.code(end, COMPARISON + 1)}; {name}++)", loop)]
 
-    def _each(self, loop: Statement, place: Expr, search: Expr) -> list[str]:
-        found = self.code(replace(search, args=(*search.args, place)))
-        name, end = self.code(place), self.code(search.args[2])
-        return self._with_body(f"for ({self.declaration(place, True)} = 0; ({name} = {found}) < {end}; {name}++)", loop)
+    def _each(self, loop: Statement, index: Expr, search: Expr) -> list[str]:
+        """Return a loop over the indices that `next_above` finds. Each search starts after the previous index."""
+        next_index = self.code(replace(search, args=(*search.args, index)))
+        name, end = self.code(index), self.code(search.args[2])
+        return self._with_body(
+            f"for ({self.declaration(index, True)} = 0; ({name} = {next_index}) < {end}; {name}++)", loop
+        )
 
     def _fold(self, kind: str, target: Expr, value: Expr) -> list[str]:
+        """Return the lines that update a reduction in one iteration."""
         name = self.code(target)
         if kind == "sum":
             return [f"{name} += {self.code(value)};"]
         if kind == "any":
             return [self.any(name, self.code(value))]
-        own = variable("value", REAL if kind == "argmax" else value.type)
-        line = f"{self.declaration(own, is_changed=False)} = {self.code(value)};"
+        temporary = variable("value", REAL if kind == "argmax" else value.type)
+        line = f"{self.declaration(temporary, is_changed=False)} = {self.code(value)};"
         if kind == "argmax":
             return [
                 line,

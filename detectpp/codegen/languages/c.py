@@ -1,4 +1,4 @@
-"""C99 that also compiles as C++."""
+"""Prints C99 that also compiles as C++."""
 
 from collections.abc import Mapping, Sequence
 from math import isinf
@@ -19,6 +19,8 @@ _LIBM |= {"abs": "fabs"}
 
 
 class C(Braces):
+    """The printer for C."""
+
     forms = BRACES_FORMS | {
         "min": Form("smaller({0}, {1})"),
         "max": Form("larger({0}, {1})"),
@@ -41,6 +43,7 @@ class C(Braces):
         return bool(self._function and self._function.is_precise)
 
     def type(self, name: str) -> str:
+        """Return the C type for one of the types of `expressions`."""
         if name.endswith("[]"):
             return f"const {self.type(name[:-2])} *"
         if name == REAL:
@@ -65,7 +68,7 @@ class C(Braces):
         if node.op == "length":
             tensor = node.args[0]
             return f"(int)(outputs[{self.code(tensor.args[1])}].bytes / sizeof({self.type(tensor.type[:-2])}))", UNARY
-        if node.op in ("min", "max") and self._is_precise:  # which need no helper
+        if node.op in ("min", "max") and self._is_precise:  # libm's functions for doubles need no helper
             return f"f{node.op}({', '.join(map(self.code, node.args))})", UNARY + 1
         return super()._text(node)
 
@@ -77,32 +80,36 @@ class C(Braces):
         return f"{np.float32(value)!s}f"
 
     def string(self, text: str) -> str:
-        """Bytes outside ASCII are octal, which every compiler reads alike. A `?` could start a trigraph."""
-        encoded = text.encode(errors="replace")
-        letters = (
-            "\\" + chr(byte) if byte in b'"\\?' else chr(byte) if 32 <= byte < 127 else f"\\{byte:03o}"
-            for byte in encoded
-        )
-        return f'"{"".join(letters)}"'
+        """Return a string literal. Bytes outside ASCII are written in octal, which every compiler reads alike."""
+        characters = []
+        for byte in text.encode(errors="replace"):
+            if byte in b'"\\?':  # a ? could start a trigraph
+                characters.append("\\" + chr(byte))
+            elif 32 <= byte < 127:
+                characters.append(chr(byte))
+            else:
+                characters.append(f"\\{byte:03o}")
+        return f'"{"".join(characters)}"'
 
     def constant_name(self, constant: Constant) -> str:
-        return PREFIX.upper() * constant.is_public + constant.name
+        return PREFIX.upper() + constant.name if constant.is_public else constant.name
 
     def function_name(self, function: Function) -> str:
-        return PREFIX * function.is_public + function.name
+        return PREFIX + function.name if function.is_public else function.name
 
-    def _is_value(self, record: Expr) -> bool:
-        """Return whether a record is a variable of the function, and not a pointer that it was given."""
+    def _is_local(self, record: Expr) -> bool:
+        """Return True if a record is a local variable, and False if it is a pointer parameter."""
         return bool(self._function and record not in self._function.parameters)
 
     def member(self, record: Expr, name: str) -> str:
-        return f"{record.value}{'.' if self._is_value(record) else '->'}{name}"
+        return f"{record.value}{'.' if self._is_local(record) else '->'}{name}"
 
     def argument(self, value: Expr) -> str:
-        return "&" * (value.type in _RECORDS and self._is_value(value)) + self.code(value)
+        needs_address = value.type in _RECORDS and self._is_local(value)
+        return f"&{self.code(value)}" if needs_address else self.code(value)
 
     def members(self, record: str, remarks: Mapping[str, str]) -> list[tuple[str, str, str]]:
-        """Return the type, the names and the remark of each line of a struct. A name among `remarks` starts a line."""
+        """Return the type, names and comment of each line of a struct. A name in `remarks` starts a new line."""
         lines: list[tuple[str, str, str]] = []
         for name, member in self.records[record].items():
             type, declared = self.type(member.type), name + (f"[{self.code(member.length)}]" if member.length else "")
@@ -125,23 +132,29 @@ class C(Braces):
         return f"{flag} |= {condition};"
 
     def parameters(self, variables: Sequence[Expr], changed: Sequence[str] = ()) -> str:
-        def declared(each: Expr) -> str:
-            if each.type == "outputs":
+        """Return a list of parameters. Records are passed as pointers, which are const unless named in `changed`."""
+
+        def declared(variable: Expr) -> str:
+            if variable.type == "outputs":
                 return f"const {PREFIX}output *outputs"
-            if each.type in _RECORDS:
-                return f"{'' if each.value in (*changed, 'found') else 'const '}{self.type(each.type)} *{each.value}"
-            return f"{self.type(each.type)} {each.value}"
+            if variable.type in _RECORDS:
+                qualifier = "" if variable.value in (*changed, "found") else "const "
+                return f"{qualifier}{self.type(variable.type)} *{variable.value}"
+            return f"{self.type(variable.type)} {variable.value}"
 
         return ", ".join(map(declared, variables)) or "void"
 
     def function(self, function: Function) -> list[str]:
-        changed = [each.value for each in function.parameters if function.changes(each)]
+        changed = [parameter.value for parameter in function.parameters if function.changes(parameter)]
         parameters = self.parameters(function.parameters, changed)
-        head = f"{self.type(function.type)} {self.function_name(function)}({parameters})"
-        head, body = "static " * (not function.is_public) + head, self.block(function.statements)
+        signature = f"{self.type(function.type)} {self.function_name(function)}({parameters})"
+        if not function.is_public:
+            signature = f"static {signature}"
+        body = self.statements(function.statements)
         if not function.doc and len(body) == 1:
-            return [f"{head} {{ {body[0]} }}"]
-        return [*([] if function.is_public else [f"// {function.doc}"]), head + " {", *indented(body), "}"]
+            return [f"{signature} {{ {body[0]} }}"]
+        definition = [signature + " {", *indented(body), "}"]
+        return definition if function.is_public else [f"// {function.doc}", *definition]
 
     def constant(self, constant: Constant) -> list[str]:
         name, value = self.constant_name(constant), constant.value

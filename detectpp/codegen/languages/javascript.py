@@ -1,4 +1,4 @@
-"""An ES module on typed arrays."""
+"""Prints JavaScript: an ES module that works on typed arrays."""
 
 import json
 import re
@@ -14,6 +14,8 @@ _ARRAYS = {"float16": "Uint16Array", "int64": "BigInt64Array", "uint64": "BigUin
 
 
 class JavaScript(Braces):
+    """The printer for JavaScript."""
+
     forms = BRACES_FORMS | {
         **{name: Form(f"Math.{name}({{0}})") for name in _MATH},
         **{
@@ -41,6 +43,7 @@ class JavaScript(Braces):
     }
 
     def array(self, dtype: str) -> str:
+        """Return the name of the typed array for a NumPy type."""
         return _ARRAYS.get(dtype) or f"{dtype.capitalize()}Array"
 
     def name(self, name: str) -> str:
@@ -62,21 +65,23 @@ class JavaScript(Braces):
         return f"if ({condition}) {flag} = 1;"
 
     def statement(self, statement: Statement) -> list[str]:
-        """The arrays that a loop fills in a new record are made before it."""
-        is_new = self._function and any(each.kind == "new" for each in self._function.statements)
-        filled = [each.target.args[0] for each in statement.body if is_new and each.kind == "set" and each.target]
+        """Return the lines of a statement. Before a loop, create the arrays that it fills in a new record."""
+        is_new = self._function and any(other.kind == "new" for other in self._function.statements)
+        filled = [inner.target.args[0] for inner in statement.body if is_new and inner.kind == "set" and inner.target]
         return [*(f"{self.code(array)} = [];" for array in filled), *super().statement(statement)]
 
     def function(self, function: Function) -> list[str]:
         name, parameters = self.function_name(function), self.parameters(function.parameters)
         if not function.doc and len(function.statements) == 1 and (result := function.statements[0].value):
             return [f"const {name} = ({parameters}) => {self.code(result)};"]
-        head = f"{'export ' * function.is_public}function {name}({parameters}) {{"
+        prefix = "export " if function.is_public else ""
+        signature = f"{prefix}function {name}({parameters}) {{"
         comment = f"/** {function.doc} */" if function.is_public else f"// {function.doc}"
-        return [comment, head, *indented(self.block(function.statements)), "}"]
+        return [comment, signature, *indented(self.statements(function.statements)), "}"]
 
     def constant(self, constant: Constant) -> list[str]:
-        start, end = f"{'export ' * constant.is_public}const {constant.name} = ", ";" + self.remark(constant)
+        prefix = "export " if constant.is_public else ""
+        start, end = f"{prefix}const {constant.name} = ", ";" + self.remark(constant)
         if isinstance(constant.value, tuple):
             return self.table(constant.value, "[]", start, end)
         return [start + self.number(constant.value) + end]

@@ -1,4 +1,4 @@
-"""What the printers share. A printer notes all that it prints, so that only what is used gets a definition."""
+"""Holds the base class of the printers. A printer records what it prints, so that only used names get definitions."""
 
 import re
 import textwrap
@@ -11,19 +11,23 @@ from detectpp.codegen.functions import FOLDS, Function, Statement
 WIDTH = 110
 INDENT = "    "
 CONDITIONAL, OR, AND, COMPARISON, SUM, PRODUCT, UNARY, ATOM = range(8)
-"""How tightly an operator binds."""
+"""The levels of operator precedence, lowest first."""
+_BREAK_AFTER = ((",", ";"), ("?", ":"), ("||", "&&", "&", "|", "and", "or"), ("+", "-"), ("*", "/"))
+"""The marks after which a long line may be broken, best first."""
 
 
 class Form(NamedTuple):
-    """How an operation is written: its text, how tightly that binds, and how tightly each operand must."""
+    """The syntax of an operation: a format string, its precedence, and the precedence that each operand needs."""
 
     text: str
-    binding: int = ATOM
+    precedence: int = ATOM
     operands: tuple[int, ...] = ()
 
 
-def infix(symbol: str, binding: int) -> Form:
-    return Form(f"{{0}} {symbol} {{1}}", binding, (binding + (binding == COMPARISON), binding + 1))
+def infix(symbol: str, precedence: int) -> Form:
+    """Return the form of a left-associative binary operator. Comparisons do not associate at all."""
+    left = precedence + 1 if precedence == COMPARISON else precedence
+    return Form(f"{{0}} {symbol} {{1}}", precedence, (left, precedence + 1))
 
 
 COMMON_FORMS = {
@@ -36,12 +40,16 @@ COMMON_FORMS = {
 
 
 class Member(NamedTuple):
+    """A member of a record of generated code."""
+
     type: str
     length: Expr | None  # of an array
 
 
 class Printer:
-    forms: ClassVar[Mapping[str, Form | None]]  # None for an operation that the language does by itself
+    """The base class of the printers. A subclass supplies the syntax of one language."""
+
+    forms: ClassVar[Mapping[str, Form | None]]  # None for an operation that needs no code in this language
     comment_mark: ClassVar[str]
     blank_lines: ClassVar[int] = 1  # between functions
 
@@ -50,23 +58,24 @@ class Printer:
         self.constants: dict[str, Constant] = {}
         self.records: dict[str, dict[str, Member]] = {}
         self._definitions: dict[Function, str] = {}
-        self._function: Function | None = None  # that is being printed
+        self._function: Function | None = None  # the function that is being printed
 
-    def code(self, value: Value, least_binding: int = CONDITIONAL) -> str:
-        """Return an expression's text, in brackets if it binds less tightly than its place needs."""
-        text, binding = self._text(expr(value))
-        return text if binding >= least_binding else f"({text})"
+    def code(self, value: Value, min_precedence: int = CONDITIONAL) -> str:
+        """Return an expression's source code, in parentheses if its precedence is below `min_precedence`."""
+        text, precedence = self._text(expr(value))
+        return text if precedence >= min_precedence else f"({text})"
 
     def _text(self, node: Expr) -> tuple[str, int]:
+        """Return an expression's source code and its precedence."""
         match node.op:
             case "number":
                 return self.number(node.value), UNARY if node.value < 0 else ATOM
             case "name":
                 return self.name(node.value), ATOM
             case "constant":
-                known = self.constants.setdefault(node.value.name, node.value)
-                assert known.value == node.value.value, f"{known.name} has two values"
-                return self.constant_name(known), ATOM
+                recorded = self.constants.setdefault(node.value.name, node.value)
+                assert recorded.value == node.value.value, f"{recorded.name} has two values"
+                return self.constant_name(recorded), ATOM
             case "member":
                 return self.member(node.args[0], node.value), ATOM
             case "call":
@@ -75,44 +84,47 @@ class Printer:
         if not (form := self.form(node)):
             return self._text(node.args[0])
         self.used.add(node.op)
-        needs = [*form.operands, *[CONDITIONAL] * len(node.args)]
-        return form.text.format(*map(self.code, node.args, needs)), form.binding
+        operand_precedences = [*form.operands, *[CONDITIONAL] * len(node.args)]
+        return form.text.format(*map(self.code, node.args, operand_precedences)), form.precedence
 
     def call(self, call: Expr, **given: str) -> str:
-        """Return a call for a template, which may say how some arguments are written there."""
+        """Return the source code of a call. A template may pass the text of some arguments in `given`."""
         self._define(call.value)
         pairs = zip(call.value.parameters, call.args, strict=True)
         arguments = [given.get(parameter.value) or self.code(argument) for parameter, argument in pairs]
         return f"{self.function_name(call.value)}({', '.join(arguments)})"
 
     def _define(self, function: Function) -> None:
+        """Print a function's definition and store it, unless that was done before."""
         if function not in self._definitions:
-            assert function.name not in (each.name for each in self._definitions), f"{function.name} is defined twice"
+            assert function.name not in (other.name for other in self._definitions), f"{function.name} is defined twice"
             outer, self._function = self._function, function
-            self._note_members(function.statements)
+            self._record_members(function.statements)
             lines = [part for line in self.function(function) for part in self.wrapped(line)]
             self._definitions[function], self._function = "\n".join(lines), outer
 
-    def _note_members(self, statements: Sequence[Statement], length: Expr | None = None) -> None:
-        for each in statements:
-            if each.kind == "set" and each.target:
-                member = each.target.args[0] if each.target.op == "index" else each.target
-                own = Member(each.target.type, length if each.target.op == "index" else None)
-                self.records.setdefault(member.args[0].type, {}).setdefault(member.value, own)
-            self._note_members(each.body, each.value)
+    def _record_members(self, statements: Sequence[Statement], length: Expr | None = None) -> None:
+        """Record the members that the statements assign to, so that their records can be declared."""
+        for statement in statements:
+            if statement.kind == "set" and statement.target:
+                member = statement.target.args[0] if statement.target.op == "index" else statement.target
+                declared = Member(statement.target.type, length if statement.target.op == "index" else None)
+                self.records.setdefault(member.args[0].type, {}).setdefault(member.value, declared)
+            self._record_members(statement.body, statement.value)
 
     def definitions(self) -> str:
-        """Return the functions that were called, each after those that it calls."""
+        """Return the definitions of all the functions that were called, each after those that it calls."""
         return ("\n" * (self.blank_lines + 1)).join(self._definitions.values())
 
     def constant_definitions(self, is_public: bool) -> str:
+        """Return the definitions of the public or the private constants that were used, with tables last."""
         self._function = None
-        chosen = [each for each in self.constants.values() if each.is_public == is_public]
-        chosen.sort(key=lambda each: isinstance(each.value, tuple))
-        return "\n".join(line for each in chosen for line in self.constant(each))
+        chosen = [constant for constant in self.constants.values() if constant.is_public == is_public]
+        chosen.sort(key=lambda constant: isinstance(constant.value, tuple))
+        return "\n".join(line for constant in chosen for line in self.constant(constant))
 
     def table(self, values: Any, brackets: str, start: str, end: str) -> list[str]:
-        """Return the lines of a table's definition: one, or else a line for each row or for as many numbers as fit."""
+        """Return the lines that define a table. If one line is too short, each row starts a line and is wrapped."""
 
         def text(value: Any) -> str:
             if not isinstance(value, tuple):
@@ -126,32 +138,39 @@ class Printer:
         return [start + brackets[0], *indented(lines), brackets[1] + end]
 
     def remark(self, constant: Constant) -> str:
+        """Return the comment that follows a constant's definition, or ""."""
         return f"  {self.comment_mark} {constant.comment}" if constant.comment else ""
 
     def wrapped(self, line: str) -> list[str]:
-        """Break a long line at the outermost comma or operator that fits, unless it has text in it."""
+        """Break a long line at the outermost commas or operators. Comments and lines with strings stay whole."""
         if len(line) <= WIDTH or line.lstrip().startswith((self.comment_mark, "/*", "*")) or re.search("[\"'`]", line):
             return [line]
         indent = line[: len(line) - len(line.lstrip())] + 2 * INDENT
         lines: list[str] = []
         depth = 0
-        while len(line) > WIDTH and (
-            breaks := [each for each in _breaks(line[:WIDTH], depth) if self.can_break(each[0])]
-        ):
-            depth, _, at = min(breaks, key=lambda each: (each[0], each[1], -each[2]))
-            lines, line = [*lines, line[:at]], indent + line[at + 1 :]
+        while len(line) > WIDTH:
+            breaks = [point for point in _breaks(line[:WIDTH], depth) if self.can_break(point.depth)]
+            if not breaks:
+                break
+            depth, _, column = min(breaks, key=lambda point: (point.depth, point.precedence, -point.column))
+            lines.append(line[:column])
+            line = indent + line[column + 1 :]
         return [*lines, line]
 
     def can_break(self, depth: int) -> bool:
+        """Return True if a line may end inside this many brackets."""
         return True
 
-    def block(self, statements: Iterable[Statement]) -> list[str]:
-        return [line for each in statements for line in self.statement(each)]
+    def statements(self, statements: Iterable[Statement]) -> list[str]:
+        """Return the lines of several statements."""
+        return [line for statement in statements for line in self.statement(statement)]
 
     def form(self, node: Expr) -> Form | None:
+        """Return the syntax of a node's operation, or None to print only its first operand."""
         return self.forms[node.op]
 
     def name(self, name: str) -> str:
+        """Return a snake_case name in the language's own style."""
         return name
 
     def constant_name(self, constant: Constant) -> str:
@@ -161,15 +180,19 @@ class Printer:
         return self.name(function.name)
 
     def member(self, record: Expr, name: str) -> str:
+        """Return the code that accesses a member of a record."""
         return f"{self.code(record)}.{self.name(name)}"
 
     def argument(self, value: Expr) -> str:
+        """Return the code that passes a value to a function."""
         return self.code(value)
 
     def parameters(self, variables: Sequence[Expr]) -> str:
+        """Return a function's list of parameters."""
         return ", ".join(map(self.code, variables))
 
     def number(self, value: float) -> str:
+        """Return the literal for a number."""
         raise NotImplementedError
 
     def string(self, text: str) -> str:
@@ -177,31 +200,45 @@ class Printer:
         raise NotImplementedError
 
     def statement(self, statement: Statement) -> list[str]:
+        """Return the lines of a statement."""
         raise NotImplementedError
 
     def function(self, function: Function) -> list[str]:
+        """Return the lines of a function's definition."""
         raise NotImplementedError
 
     def constant(self, constant: Constant) -> list[str]:
+        """Return the lines of a constant's definition."""
         raise NotImplementedError
 
 
 def indented(lines: Iterable[str]) -> list[str]:
+    """Return the lines indented by one level."""
     return [INDENT + line for line in lines]
 
 
 def folds_of(loop: Statement) -> list[Statement]:
-    return [each for each in loop.body if each.kind in FOLDS]
+    """Return the reductions in a loop's body."""
+    return [statement for statement in loop.body if statement.kind in FOLDS]
 
 
-def _breaks(line: str, depth: int) -> Iterator[tuple[int, int, int]]:
-    """Yield the depth of brackets, the tightness and the place of each space at which a line may well end."""
-    for at, letter in enumerate(line):
-        depth += (letter in "([") - (letter in ")]")
-        if letter == " " and at > WIDTH // 2:
-            word = line[:at].rsplit(" ", 1)[-1]
-            for tightness, marks in enumerate(
-                [(",", ";"), ("?", ":"), ("||", "&&", "&", "|", "and", "or"), ("+", "-"), ("*", "/")]
-            ):
-                if word in marks or (not tightness and word.endswith(marks)):
-                    yield depth, tightness, at
+class _Break(NamedTuple):
+    """A space at which a line may be broken."""
+
+    depth: int  # the number of open brackets
+    precedence: int  # of the operator before it, as an index into `_BREAK_AFTER`
+    column: int
+
+
+def _breaks(line: str, depth: int) -> Iterator[_Break]:
+    """Yield the possible breaks in the second half of a line that starts inside `depth` brackets."""
+    for column, character in enumerate(line):
+        if character in "([":
+            depth += 1
+        elif character in ")]":
+            depth -= 1
+        elif character == " " and column > WIDTH // 2:
+            word = line[:column].rsplit(" ", 1)[-1]
+            for precedence, marks in enumerate(_BREAK_AFTER):
+                if word in marks or (precedence == 0 and word.endswith(marks)):
+                    yield _Break(depth, precedence, column)

@@ -1,4 +1,4 @@
-"""Python 3.8 with NumPy. A formula takes arrays with a value for each row, and a loop becomes an axis before that."""
+"""Prints Python 3.8 with NumPy. A formula takes arrays with a value for each row, and a loop becomes a leading axis."""
 
 import json
 from math import isinf
@@ -36,10 +36,12 @@ _SCALAR_FORMS = {
     "to_real": Form("float({0})"),
     "widen": Form("int({0})"),
 }
-"""For the functions that run once for a frame, on plain numbers."""
+"""The forms for functions that run once for each frame, on plain numbers and not arrays."""
 
 
 class Python(Printer):
+    """The printer for Python."""
+
     comment_mark = "#"
     blank_lines = 2
     forms = COMMON_FORMS | {
@@ -78,7 +80,7 @@ class Python(Printer):
             self.used.add("array_clamp")
         if node.op in ("and", "or") and node.args[0].op == node.op:
             return self.forms[node.op]._replace(operands=(COMPARISON, SUM))  # type: ignore[union-attr]
-        if node.op == "index" and node.args[0].op == "member":  # which holds all of the loop's turns
+        if node.op == "index" and node.args[0].op == "member":  # the member holds the values of all iterations
             return None
         return super().form(node)
 
@@ -105,14 +107,19 @@ class Python(Printer):
         return [f"{self.code(target)} = {self._folded(statement, value)}"]
 
     def _loop(self, loop: Statement, counter: Expr, end: Expr) -> list[str]:
-        first, self._is_in_loop = loop.first or expr(0), True
-        ends = [end] if first.is_number(0) else [first, end]
-        lines = [f"{counter.value} = np.arange({', '.join(map(self.code, ends))})[:, None]"]
-        is_used = any(counter in each.variables() and not _only_indexes(each, counter) for each in loop.body)
-        lines, self._is_in_loop = [*lines[:is_used], *self.block(loop.body)], False
-        return lines
+        """Return a loop's body as array operations. The counter becomes a column, which broadcasts over the rows."""
+        self._is_in_loop = True
+        first = loop.first or expr(0)
+        bounds = [end] if first.is_number(0) else [first, end]
+        # The bounds are printed even if the counter is not used, because that records their constants.
+        definition = f"{counter.value} = np.arange({', '.join(map(self.code, bounds))})[:, None]"
+        is_used = any(counter in inner.variables() and not _only_indexes(inner, counter) for inner in loop.body)
+        lines = self.statements(loop.body)
+        self._is_in_loop = False
+        return [definition, *lines] if is_used else lines
 
     def _folded(self, fold: Statement, value: Expr) -> str:
+        """Return the NumPy reduction over the loop's axis."""
         first = fold.first or expr(0)
         if fold.kind == "min":
             return f"int({self.code(value, ATOM)}.min(initial={self.code(first)}))"
@@ -123,7 +130,9 @@ class Python(Printer):
 
     def function(self, function: Function) -> list[str]:
         outer, self._is_in_loop = self._is_in_loop, False
-        body = [*([f'"""{function.doc}"""'] if function.doc else []), *self.block(function.statements)]
+        body = self.statements(function.statements)
+        if function.doc:
+            body.insert(0, f'"""{function.doc}"""')
         self._is_in_loop = outer
         return [f"def {function.name}({self.parameters(function.parameters)}):", *indented(body)]
 
@@ -137,6 +146,6 @@ class Python(Printer):
 
 
 def _only_indexes(statement: Statement, counter: Expr) -> bool:
-    """Return whether a statement uses the loop's counter only to index arrays of a record."""
+    """Return True if a statement uses the loop's counter only to index arrays of a record."""
     nodes = [node for part in (statement.target, statement.value) if part for node in part.walk()]
     return nodes.count(counter) == sum(node.op == "index" and node.args[0].op == "member" for node in nodes)
