@@ -1,1 +1,1 @@
-"""Tensors, detections and pictures, in and out. Nothing here knows a device or a model."""
+"""Reads and writes tensors, detections, photos and video. Nothing here knows about devices or models."""

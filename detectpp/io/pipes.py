@@ -1,4 +1,4 @@
-"""Writing to pipes, so that every system raises `BrokenPipeError` when the reader has gone."""
+"""Opens pipes for writing, so that every system raises `BrokenPipeError` when the reader has closed its end."""
 
 import errno
 import io
@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 
 class _WindowsPipe(io.FileIO):
-    """Windows reports a write to a closed pipe as an invalid argument."""
+    """A pipe that raises `BrokenPipeError` where Windows reports a closed pipe as an invalid argument."""
 
     def write(self, data: Any) -> int:
         try:

@@ -1,4 +1,4 @@
-"""Outputs with a file for each image: annotated pictures, and YOLO labels, which a user may have corrected since."""
+"""Writes a file for each image: annotated pictures, or YOLO labels, which must not replace a user's corrections."""
 
 import logging
 import os
@@ -27,14 +27,16 @@ class FileForEachImage:
         self._pattern, self._encoder, self._guard = pattern, encoder, guard
         self._folder = Path(re.split(r"\{stem}|\{image}", pattern)[0] + "_").parent
         self._prepared: list[tuple[str, bytes]] = []
-        self._owners: dict[str, str | None] = {}  # for each file, the photo that it is of
+        self._owners: dict[str, str | None] = {}  # the photo of each file
         self._written = 0
-        guard.wanted.add(self)
+        guard.active_outputs.add(self)
 
     def prepare(self, frame: Sequence[Record]) -> None:
+        """Name and encode the file of each record. Write nothing yet."""
         self._prepared = [(self._name_for(record), self._encoder.encode([record])) for record in frame]
 
     def commit(self) -> None:
+        """Write the files that were prepared."""
         self._write(self._prepared)
 
     def __enter__(self) -> Self:
@@ -42,8 +44,8 @@ class FileForEachImage:
 
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if error and self._written:
-            note = f"wrote {self._written} file{'s' * (self._written > 1)} in {self._folder}"
-            if isinstance(error, KeyboardInterrupt):  # which has no message to add to
+            note = f"wrote {self._written} {'file' if self._written == 1 else 'files'} in {self._folder}"
+            if isinstance(error, KeyboardInterrupt):  # it prints no message that could carry the note
                 log.warning("%s", note)
             error.add_note(note)
 
@@ -68,7 +70,7 @@ class FileForEachImage:
         return name
 
     def _check_can_share(self, name: str, photo: str | None) -> None:
-        """Any two pictures may have one stem."""
+        """Raise InputError if two photos must not get the same stem. Pictures always may, so this does nothing."""
 
 
 class LabelFiles(FileForEachImage):
@@ -126,12 +128,15 @@ class LabelFiles(FileForEachImage):
 
 
 def check_labels_kept(path: str, labels: bytes, guard: Guard) -> None:
-    """Refuse to replace a file that holds other labels. An editor's line endings and spaces make no difference."""
+    """Raise InputError if the file exists and holds other labels. Line endings and spaces are ignored."""
     guard.check_kept(path, lambda old: old.removeprefix(b"\xef\xbb\xbf").split() == labels.split())
 
 
 def _stem_for(record: Record) -> tuple[str, str | None]:
-    """Return the stem for an image's file, with any folders that tell it from others, and the photo if it is named."""
+    """Return the stem for an image's file, and the name of its photo if that is known.
+
+    The stem includes any folders that are needed to make it unique.
+    """
     photo = record.photo and record.photo.name
     name = photo or record.name
     owner = str(name) if name and name.photo_suffix else None

@@ -1,4 +1,4 @@
-"""COCO results, as pycocotools reads them, with the ids of their images and categories."""
+"""Writes COCO results as pycocotools reads them, and assigns the ids of their images and categories."""
 
 import logging
 from collections import Counter
@@ -27,6 +27,7 @@ class ImageIds:
         self._counted = 0  # the ids below this went to images without a photo, and a long stream need not store them
 
     def of(self, record: Record) -> int | str:
+        """Return the record's `image_id`. Raise InputError if a different image already has it."""
         image_id, photo = self._choose(record), record.photo
         owner = photo and (photo.path or photo.stem)
         is_counted = isinstance(image_id, int) and 0 <= image_id < self._counted
@@ -47,15 +48,16 @@ class ImageIds:
             return photo.coco_id
         if not (photo and photo.stem and self._numbered):
             return record.image
-        # Some stems are numbers, so a count from 0 could clash with them. Any other photo goes by its stem as text.
-        is_own_number = photo.stem.isdecimal() and self._numbered[int(photo.stem)] == 1
-        return int(photo.stem) if is_own_number else photo.stem
+        # Some stems are numbers, so a count from 0 could clash with them. Other photos use their stem, as text.
+        is_unique_number = photo.stem.isdecimal() and self._numbered[int(photo.stem)] == 1
+        return int(photo.stem) if is_unique_number else photo.stem
 
 
 class Categories:
     """Gives each class its `category_id`.
 
-    `annotated` are an annotation file's. `coco_names` are the 80 classes in each spelling, and `coco_ids` their ids.
+    `annotated` has the categories of an annotation file, if there is one. `coco_names` has COCO's 80 class names in
+    each spelling, and `coco_ids` has their category ids.
     """
 
     def __init__(
@@ -66,18 +68,21 @@ class Categories:
         self._classes: dict[int, int] = {}
 
     def of(self, class_id: int, label: str, record: Record) -> int:
+        """Return a class's `category_id`. Raise InputError if a different class already has it."""
         category = class_id if record.has_category_ids else self._choose(class_id, label, record.names)
         if self._classes.setdefault(category, class_id) != class_id:
             raise InputError(f"two classes would be COCO category {category}; give `images` an annotation file")
         return category
 
     def is_coco(self, class_id: int, label: str, names: tuple[str, ...]) -> bool:
+        """Return True if the class is COCO's. All the `names` decide that if they are known, or else its label."""
         return any(
             names in (spelling, ("person",)) if names else (label,) == spelling[class_id : class_id + 1]
             for spelling in self._coco_names
         )
 
     def _choose(self, class_id: int, label: str, names: tuple[str, ...]) -> int:
+        """Return a category: by the label's name in the annotations, or COCO's standard id, or else by position."""
         if label in self._by_name:
             return self._by_name[label]
         if self.is_coco(class_id, label, names):
@@ -98,14 +103,16 @@ class Categories:
 
 
 class Coco(Json):
+    """Encodes the run as COCO results: one flat array of detections."""
+
     def __init__(self, image_ids: ImageIds, categories: Categories) -> None:
         self._image_ids, self._categories = image_ids, categories
 
     def members(self, record: Record) -> list[dict[str, Any]]:
-        found, rows, image_id = record.found, to_json(record)["detections"], self._image_ids.of(record)
-        boxes = numbers(np.hstack([found.xyxy[:, :2], found.xyxy[:, 2:] - found.xyxy[:, :2]]))
+        detections, rows, image_id = record.found, to_json(record)["detections"], self._image_ids.of(record)
+        boxes = numbers(np.hstack([detections.xyxy[:, :2], detections.xyxy[:, 2:] - detections.xyxy[:, :2]]))
         members = []
-        for row, box, other in zip(rows, boxes, record.other_rows or [{}] * len(rows), strict=True):
+        for row, box, extra_keys in zip(rows, boxes, record.other_rows or [{}] * len(rows), strict=True):
             category = self._categories.of(row["class_id"], row["label"], record)
             member = {"image_id": image_id, "category_id": category, "bbox": box, "score": row["score"]}
             if "keypoints" in row:
@@ -114,5 +121,5 @@ class Coco(Json):
                 member["segmentation"] = row["mask"]
             if "obb" in row:  # COCO has no key for it, so this is the one that Ultralytics writes
                 member["rbox"] = row["obb"]
-            members.append(member | {key: value for key, value in other.items() if key not in member})
+            members.append(member | {key: value for key, value in extra_keys.items() if key not in member})
         return members

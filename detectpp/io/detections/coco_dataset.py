@@ -1,4 +1,4 @@
-"""A COCO data set, as CVAT and Label Studio import it: images, categories and annotations."""
+"""Writes a COCO data set, as CVAT and Label Studio import it: images, categories and annotations."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from detectpp.io.detections.records import Record
 
 
 class CocoDataset(Json):
-    """Annotations are written as they come. The images and categories, which are far smaller, end the file."""
+    """Encodes a COCO data set. Annotations are written as they come. The images and categories end the file."""
 
     opening = b'{"info": {}, "licenses": [], "annotations": ['
 
@@ -35,39 +35,42 @@ class CocoDataset(Json):
         return text
 
     def _ending(self, count: int) -> bytes:
-        """The end of a file that holds the first `count` images."""
+        """Return the end of a file that holds the first `count` images."""
         points = skeleton.described(self._keypoints) if self._keypoints else {}
         categories = [
-            {"id": at, "name": name, "supercategory": "", **points} for at, name in sorted(self._names.items())
+            {"id": category_id, "name": name, "supercategory": "", **points}
+            for category_id, name in sorted(self._names.items())
         ]
-        images, kinds = (
-            ",\n".join(map(json.dumps, rows)) for rows in (islice(self._images.values(), count), categories)
-        )
-        return f'\n], "images": [\n{images}\n], "categories": [\n{kinds}\n]}}\n'.encode()
+        image_lines = ",\n".join(map(json.dumps, islice(self._images.values(), count)))
+        category_lines = ",\n".join(map(json.dumps, categories))
+        return f'\n], "images": [\n{image_lines}\n], "categories": [\n{category_lines}\n]}}\n'.encode()
 
     def members(self, record: Record) -> list[dict[str, Any]]:
-        image_id, found = self._image_id(record), record.found
+        image_id, detections = self._image_id(record), record.found
         if not self._names:
             for class_id, name in enumerate(record.names):
                 if name:
                     self._category(class_id, name, record)
         members = []
-        rows = zip(found.class_ids.tolist(), found.labels, _shapes(record), strict=True)
-        for at, (class_id, label, shape) in enumerate(rows):
+        rows = zip(detections.class_ids.tolist(), detections.labels, _shapes(record), strict=True)
+        for index, (class_id, label, shape) in enumerate(rows):
             self._annotations += 1
             category = self._category(class_id, label, record)
             member = {"id": self._annotations, "image_id": image_id, "category_id": category, "iscrowd": 0, **shape}
-            other = record.other_rows[at] if record.other_rows else {}
-            members.append(member | {key: value for key, value in other.items() if key not in member})
-        if found.keypoints is not None:
-            self._keypoints = found.keypoints.shape[1]
+            extra_keys = record.other_rows[index] if record.other_rows else {}
+            members.append(member | {key: value for key, value in extra_keys.items() if key not in member})
+        if detections.keypoints is not None:
+            self._keypoints = detections.keypoints.shape[1]
         return members
 
     def _category(self, class_id: int, label: str, record: Record) -> int:
+        """Return a class's category id, and record its name for the end of the file."""
         if self._categories.annotated or self._categories.is_coco(class_id, label, record.names):
             category = self._categories.of(class_id, label, record)
+        elif record.has_category_ids:
+            category = class_id
         else:
-            category = class_id + (not record.has_category_ids)  # CVAT takes category 0 to mean no label
+            category = class_id + 1  # to CVAT, category 0 means no label
         if self._names.setdefault(category, label) != label and category not in self._categories.annotated:
             raise InputError(
                 f"{self._names[category]!r} and {label!r} would both be category {category}; give `labels`"
@@ -75,6 +78,7 @@ class CocoDataset(Json):
         return category
 
     def _image_id(self, record: Record) -> int | str:
+        """Return the id of the record's image, and record the image for the end of the file."""
         photo, size = record.photo, record.found.image_size
         name = (photo and photo.title) or record.photo_name
         if not name and record.name and record.name.photo_suffix and not record.name.dump_suffix:
@@ -86,26 +90,31 @@ class CocoDataset(Json):
             raise InputError(f"{self._paths[name]} and {path} would both be {name} in the data set; rename one")
         image_id = len(self._images) + 1 if not photo or photo.coco_id is None else photo.coco_id
         self._images.setdefault(name, {"id": image_id, "file_name": name, "width": size[1], "height": size[0]})
-        known: int | str = self._images[name]["id"]
-        return known
+        stored_id: int | str = self._images[name]["id"]
+        return stored_id
 
 
 def _shapes(record: Record) -> Iterator[dict[str, Any]]:
-    """Each object's geometry and score. Masks and oriented boxes are polygons, since Label Studio imports no RLE."""
+    """Yield each object's geometry and score. Masks and oriented boxes are polygons: Label Studio imports no RLE."""
     from detectpp.io.detections.polygons import outline
 
-    found, masks = record.found, iter(record.masks())
-    sides = found.xyxy[:, 2:] - found.xyxy[:, :2]
-    for at, box in enumerate(numbers(np.hstack([found.xyxy[:, :2], sides]))):
-        shape = {"bbox": box, "area": numbers(sides[at].prod()), "segmentation": [], "score": numbers(found.scores[at])}
-        if found.obb is not None:
-            corners = geometry.oriented_corners(found.obb[at : at + 1])
-            shape |= {"segmentation": [numbers(corners.ravel())], "area": numbers(found.obb[at, 2:4].prod())}
-            shape["rbox"] = numbers(found.obb[at])
+    detections, masks = record.found, iter(record.masks())
+    sides = detections.xyxy[:, 2:] - detections.xyxy[:, :2]
+    for index, box in enumerate(numbers(np.hstack([detections.xyxy[:, :2], sides]))):
+        shape = {
+            "bbox": box,
+            "area": numbers(sides[index].prod()),
+            "segmentation": [],
+            "score": numbers(detections.scores[index]),
+        }
+        if detections.obb is not None:
+            corners = geometry.oriented_corners(detections.obb[index : index + 1])
+            shape |= {"segmentation": [numbers(corners.ravel())], "area": numbers(detections.obb[index, 2:4].prod())}
+            shape["rbox"] = numbers(detections.obb[index])
         if record.has_masks and len(polygon := outline(mask := next(masks))):
             shape |= {"segmentation": [numbers(polygon.ravel())], "area": int(np.count_nonzero(mask))}
-        if found.keypoints is not None:
-            points = found.keypoints[at]
+        if detections.keypoints is not None:
+            points = detections.keypoints[index]
             shown = [[x, y, 2] if visibility >= VISIBLE else [0, 0, 0] for x, y, visibility in numbers(points)]
             shape["keypoints"] = [value for point in shown for value in point]
             shape["num_keypoints"] = int((points[:, 2] >= VISIBLE).sum())

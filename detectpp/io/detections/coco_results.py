@@ -1,4 +1,4 @@
-"""Reading COCO results: one flat list of detections, each of which names its image."""
+"""Reads COCO results: one flat list of detections, each of which names its image."""
 
 from typing import Any
 
@@ -9,12 +9,13 @@ _KEYS = ("image_id", "category_id", "bbox", "keypoints", "segmentation", "rbox")
 
 
 def are_results(value: Any) -> bool:
+    """Return True if a parsed JSON value looks like COCO results."""
     first = value[0] if isinstance(value, list) and value else None
     return isinstance(first, dict) and "box" not in first and ("bbox" in first or "category_id" in first)
 
 
 def rows_by_image(results: list[Any]) -> dict[int | str, list[dict[str, Any]]]:
-    """The detections of each `image_id`, with the keys that a record's have."""
+    """Return the detections of each `image_id`, converted to the keys of detectpp's JSON records."""
     images: dict[int | str, list[dict[str, Any]]] = {}
     for number, result in enumerate(results):
         try:
@@ -23,13 +24,14 @@ def rows_by_image(results: list[Any]) -> dict[int | str, list[dict[str, Any]]]:
             images.setdefault(result["image_id"], []).append(_row(result))
         except (KeyError, TypeError, ValueError, IndexError) as error:
             raise InputError(
-                f"COCO result {number} is not whole; expected image_id, category_id, score, "
+                f"COCO result {number} is incomplete; expected image_id, category_id, score, "
                 "and bbox, keypoints or an RLE segmentation"
             ) from error
     return images
 
 
 def _row(result: dict[str, Any]) -> dict[str, Any]:
+    """Convert one result. Without a bbox, its box is the one around its mask or its keypoints."""
     row = {key: value for key, value in result.items() if key not in _KEYS}
     row |= {"class_id": result["category_id"], "score": result["score"]}
     if flat := result.get("keypoints"):

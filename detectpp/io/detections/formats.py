@@ -1,4 +1,7 @@
-"""Detections as bytes, a frame at a time: JSON, JSON Lines, `.npy` and CSV."""
+"""Defines `Encoder`, and the encoders for JSON, JSON Lines, `.npy` and CSV.
+
+`outputs/formats.py` has the table that gives each encoder its name and its file suffixes.
+"""
 
 import csv
 import io
@@ -17,27 +20,42 @@ from detectpp.io.tensors import npy
 
 
 class Encoder:
-    """A file is `opening`, then the bytes of each frame, then `ending`. Data that a format cannot hold is refused."""
+    """The base class of output formats. One instance writes one output, so it may keep state between frames.
+
+    A file is `opening`, then the result of `encode` for each frame, then `ending`. In a format with a file for each
+    image, `encode` gets one record and must return the whole file, so leave `opening` and `ending` empty.
+    """
 
     opening = b""
     ending: Ending = b""
+    """It is read again after each frame, so that the file is also valid if the run fails there."""
     is_terminal = False
+    """Set to True before the first frame if the output is a terminal."""
 
     def encode(self, frame: Sequence[Record]) -> bytes:
+        """Return the bytes for one frame, which has a record for each image.
+
+        Raise InputError if the format cannot hold the data.
+        """
         raise NotImplementedError
 
 
 class JsonLines(Encoder):
+    """Encodes each image as one line of JSON."""
+
     def encode(self, frame: Sequence[Record]) -> bytes:
         return b"".join(dumps(to_json(record)) + b"\n" for record in frame)
 
 
 class Json(Encoder):
+    """Encodes the whole run as one JSON array. A subclass overrides `members` to change what the array holds."""
+
     opening = b"["
     ending: Ending = b"\n]\n"
     _is_empty = True
 
     def members(self, record: Record) -> list[dict[str, Any]]:
+        """Return the items that one image adds to the array."""
         return [to_json(record)]
 
     def encode(self, frame: Sequence[Record]) -> bytes:
@@ -48,6 +66,8 @@ class Json(Encoder):
 
 
 class Npy(Encoder):
+    """Encodes each frame as an `(N, 7)` array: image, class, score, x1, y1, x2, y2."""
+
     def encode(self, frame: Sequence[Record]) -> bytes:
         for record in frame:
             extras = {
@@ -64,7 +84,7 @@ class Npy(Encoder):
 
 
 class Csv(Encoder):
-    """Upright boxes, with oriented ones, keypoints and masks in further columns.
+    """Encodes each detection as a CSV row. Oriented boxes, keypoints and masks go in further columns.
 
     A stored record without detections does not show which of those its run has. So the header waits for the first
     detection, and until then it is the file's `ending`.
@@ -96,26 +116,33 @@ class Csv(Encoder):
 
 
 def _csv_columns(record: Record) -> list[str]:
-    found = record.found
+    detections = record.found
     columns = ["image", "source", "class_id", "label", "score", "x1", "y1", "x2", "y2"]
-    if found.obb is not None:
+    if detections.obb is not None:
         columns += ["cx", "cy", "w", "h", "radians"]
-    if found.keypoints is not None:
-        columns += [f"k{at}_{axis}" for at in range(found.keypoints.shape[1]) for axis in "xyv"]
+    if detections.keypoints is not None:
+        columns += [f"k{index}_{axis}" for index in range(detections.keypoints.shape[1]) for axis in "xyv"]
     if record.has_masks:
         columns.append("mask")
     return columns
 
 
 def _csv_rows(record: Record) -> Iterator[list[object]]:
-    found = record.found
-    arrays = (found.scores, found.xyxy, found.obb, found.keypoints)
-    values = numbers(np.hstack([array.reshape(len(found), -1) for array in arrays if array is not None]))
-    source, codes = _inert(record.source or ""), record.codes()
-    for at, (class_id, label) in enumerate(zip(found.class_ids.tolist(), found.labels, strict=True)):
-        yield [record.image, source, class_id, _inert(label), *values[at], *map(json.dumps, codes[at : at + 1])]
+    detections = record.found
+    arrays = (detections.scores, detections.xyxy, detections.obb, detections.keypoints)
+    values = numbers(np.hstack([array.reshape(len(detections), -1) for array in arrays if array is not None]))
+    source, codes = _escape_formula(record.source or ""), record.codes()
+    for index, (class_id, label) in enumerate(zip(detections.class_ids.tolist(), detections.labels, strict=True)):
+        yield [
+            record.image,
+            source,
+            class_id,
+            _escape_formula(label),
+            *values[index],
+            *map(json.dumps, codes[index : index + 1]),
+        ]
 
 
-def _inert(text: str) -> str:
-    """Text that a spreadsheet will not take for a formula."""
+def _escape_formula(text: str) -> str:
+    """Return the text, with a quote in front if a spreadsheet would read it as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

@@ -1,4 +1,4 @@
-"""Writing JSON quickly, with float32 values in the fewest digits that give them back."""
+"""Writes JSON quickly, with each float32 in the fewest digits that read back as the same value."""
 
 import json
 from typing import Any
@@ -10,7 +10,7 @@ from detectpp.core.array_types import Array
 
 
 def numbers(array: Array) -> Any:
-    """Return float32 values as Python's, in nested lists. NaN becomes 0, and an infinity the nearest number."""
+    """Return float32 values as nested lists of floats. NaN becomes 0, and infinity the nearest finite number."""
     array = np.asarray(array, np.float32, order="C")
     if not array.ndim:
         return numbers(array[None])[0]
@@ -19,7 +19,7 @@ def numbers(array: Array) -> Any:
 
 
 def dumps(value: Any) -> bytes:
-    """Return a value as JSON in ASCII, which a reader takes rightly whatever its locale. NaN becomes null."""
+    """Return a value as ASCII JSON, which reads correctly in any locale. NaN becomes null."""
     try:
         text = orjson.dumps(value)
     except orjson.JSONEncodeError:  # a name that is not Unicode, or an integer past 64 bits

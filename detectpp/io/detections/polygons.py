@@ -1,4 +1,4 @@
-"""A mask as one polygon, which is how YOLO text stores it."""
+"""Converts a mask to one polygon, which is how YOLO text stores it."""
 
 import numpy as np
 from contourpy import LineType, contour_generator
@@ -8,9 +8,10 @@ from detectpp.core.array_types import Array
 
 
 def outline(mask: Array) -> Array:
-    """`(P, 2)` points of x and y around the mask's pixels, or none if it is empty. A pixel's centre is at a half.
+    """Return the `(P, 2)` points (x, y) around the mask's pixels, or no points if it is empty.
 
-    Separate pieces and holes are joined to the rest by a cut that has no width, so the polygon fills to the mask.
+    A pixel's centre is at x.5. Separate pieces and holes are joined to the rest by a cut of zero width, so filling the
+    polygon gives the mask.
     """
     left, top, pixels = geometry.cropped(mask)
     if not pixels.size:
@@ -25,14 +26,14 @@ def outline(mask: Array) -> Array:
 
 
 def _corners(ring: Array) -> Array:
-    """The points at which a closed contour turns."""
+    """Return the points at which a closed contour turns."""
     steps = np.diff(ring, axis=0, append=ring[:1])
     before = np.roll(steps, 1, axis=0)
     return np.asarray(ring[steps[:, 0] * before[:, 1] != steps[:, 1] * before[:, 0]])
 
 
 def _joined(polygon: Array, ring: Array) -> Array:
-    """The polygon, with a detour around the ring that leaves and returns along one short line."""
+    """Return the polygon with a detour around the ring, which leaves and returns along one short line."""
     entry = _nearest(ring, polygon[_nearest(polygon, ring[0])])
     fork = _nearest(polygon, ring[entry])
     return np.vstack([polygon[: fork + 1], ring[entry:], ring[: entry + 1], polygon[fork:]])

@@ -1,4 +1,4 @@
-"""One image's detections as they are stored: JSON records, and rows of an `(N, 7)` array."""
+"""Defines `Record`, one image's detections, and converts records to and from JSON and `(N, 7)` arrays."""
 
 import io
 import json
@@ -28,9 +28,14 @@ _ROW_KEYS = ("class_id", "label", "score", "box", "keypoints", "obb", "mask")
 
 @dataclass(frozen=True)
 class Record:
+    """One image's detections, with what is known about where they came from. Every output format encodes these."""
+
     image: int
+    """The image's number in the run."""
     source: str | None
+    """The name of the tensor file, or of the photo."""
     found: Detections
+    """The detections."""
     photo: Photo | None = None
     names: tuple[str, ...] = ()
     """All the model's class names, where they are known."""
@@ -38,106 +43,123 @@ class Record:
     """Keys that another program added, which pass through; `other_rows` has each detection's."""
     other_rows: Sequence[dict[str, Any]] = ()
     is_from_rows: bool = False
+    """True if it was read from an `(N, 7)` array."""
     has_ids: bool = True
     """False if only labels were stored, and the class ids were made up from them."""
     colours: Sequence[tuple[int, int, int]] = ()
-    """To draw each detection in, in place of its class's."""
+    """A colour for drawing each detection, instead of its class's colour."""
     mask_codes: Sequence[dict[str, Any]] = ()
     """The masks as RLE, in place of `found.masks`, if the record was read from a file."""
     coco_id: int | str | None = None
     """The `image_id`, if this came from COCO results."""
     has_category_ids: bool = False
-    """Whether the class ids are the `category_id`s of COCO results, which need not start at 0 and may have gaps."""
+    """True if the class ids are the `category_id`s of COCO results, which need not start at 0 and may have gaps."""
     are_rois: bool = False
-    """ROIs have no class or score of their own."""
+    """True if the boxes are ROIs, which have no real class or score."""
     photo_name: str | None = None
-    """The photo that a stored record says it is of."""
+    """The photo's name, as a stored record gives it."""
 
     @property
     def name(self) -> Name | None:
-        """What a stored record is paired by: its photo's name, or else its source."""
+        """Return the name by which a stored record is paired: its photo's name, or else its source."""
         if self.photo_name:
             return of_photo_text(self.photo_name)
         return of_source(self.source) if self.source and self.source != STANDARD else None
 
     @property
     def omits_empty_images(self) -> bool:
-        """Whether it came in a format that has no way to list an image without detections."""
+        """Return True if it was read from a format that cannot list an image without detections."""
         return self.is_from_rows or self.coco_id is not None
 
     @property
     def has_masks(self) -> bool:
+        """Return True if the detections have masks, as arrays or as RLE."""
         return self.found.masks is not None or bool(self.mask_codes)
 
     def masks(self) -> Iterable[Array]:
-        """Those that are encoded are decoded one at a time."""
+        """Return the masks as arrays. Those that are stored as RLE are decoded one at a time."""
         return map(rle.decode, self.mask_codes) if self.found.masks is None else self.found.masks
 
     def codes(self) -> list[dict[str, Any]]:
-        """The masks as compressed RLE."""
+        """Return the masks as compressed RLE."""
         if self.found.masks is None:
             return list(map(rle.compressed, self.mask_codes))
         return list(map(rle.encode, self.found.masks))
 
     def only(self, rows: Array) -> Self:
-        other_rows, codes = ([each[row] for row in rows] if each else () for each in (self.other_rows, self.mask_codes))
+        """Return a record with only the detections at these indices, in that order."""
+        other_rows = [self.other_rows[row] for row in rows] if self.other_rows else ()
+        codes = [self.mask_codes[row] for row in rows] if self.mask_codes else ()
         return replace(self, found=self.found[rows], other_rows=other_rows, mask_codes=codes)
 
     def emptied(self) -> Self:
+        """Return the record without any detections."""
         return self.only(np.arange(0))
 
     def boxes_only(self) -> Self:
+        """Return the record without keypoints, angles and masks."""
         return replace(self, found=replace(self.found, keypoints=None, obb=None, masks=None), mask_codes=())
 
     def on_photo(self, image_size: Size, input_size: Size, resize: str) -> Self:
-        """A record in input pixels, moved to the photo's. Encoded masks are decoded one at a time."""
+        """Return the record mapped from input pixels to photo pixels. RLE masks are decoded one at a time."""
         codes = []
-        for at, mask in enumerate(map(rle.decode, self.mask_codes)):
-            masks = replace(self.found[at], masks=mask[None]).on_photo(image_size, input_size, resize).masks
+        for index, mask in enumerate(map(rle.decode, self.mask_codes)):
+            masks = replace(self.found[index], masks=mask[None]).on_photo(image_size, input_size, resize).masks
             assert masks is not None
             codes.append(rle.encode(masks[0]))
         return replace(self, found=self.found.on_photo(image_size, input_size, resize), mask_codes=codes)
 
     def with_categories(self, categories: Mapping[int, str]) -> Self:
-        """COCO results with their categories' names, and classes numbered from 0 in the order of the ids."""
-        places = {category: place for place, category in enumerate(sorted(categories))}
+        """Return COCO results with their category names, and with classes numbered from 0 in order of the ids."""
+        class_of = {category: class_id for class_id, category in enumerate(sorted(categories))}
         ids = self.found.class_ids.tolist()
-        if unknown := set(ids) - set(places):
+        if unknown := set(ids) - set(class_of):
             raise InputError(f"category_id {min(unknown)} is not among the categories; decode with their `images`")
-        class_ids = np.array([places[category] for category in ids], np.int32)
-        found = replace(self.found, class_ids=class_ids, labels=[categories[category] for category in ids])
-        return replace(self, found=found, names=tuple(map(categories.__getitem__, places)), has_category_ids=False)
+        class_ids = np.array([class_of[category] for category in ids], np.int32)
+        detections = replace(self.found, class_ids=class_ids, labels=[categories[category] for category in ids])
+        return replace(
+            self, found=detections, names=tuple(map(categories.__getitem__, class_of)), has_category_ids=False
+        )
 
 
 def names_of(records: Sequence[Record]) -> list[Name] | None:
     """Return the names that tell the records apart, or None if one has no name.
 
-    They are their photos', unless frames of different sources were all placed on one photo.
+    They are the photos' names. But if frames of different sources were all placed on one photo, they are the sources.
     """
-    own = [name for record in records if (name := record.name)]
-    if len(own) < len(records):
+    names = [name for record in records if (name := record.name)]
+    if len(names) < len(records):
         return None
     sources = [of_source(record.source or "") for record in records]
-    return sources if len(set(own)) == 1 < len(set(sources)) else own
+    return sources if len(set(names)) == 1 < len(set(sources)) else names
 
 
 def to_json(record: Record) -> dict[str, Any]:
-    found = record.found
+    """Return a record as the object that the json and jsonl formats write."""
+    detections = record.found
     rows = [
         {"class_id": class_id, "label": label, "score": score, "box": box}
         for class_id, label, score, box in zip(
-            found.class_ids.tolist(), found.labels, numbers(found.scores), numbers(found.xyxy), strict=True
+            detections.class_ids.tolist(),
+            detections.labels,
+            numbers(detections.scores),
+            numbers(detections.xyxy),
+            strict=True,
         )
     ]
-    more = {
-        key: numbers(array) for key, array in (("keypoints", found.keypoints), ("obb", found.obb)) if array is not None
+    extras = {
+        key: numbers(array)
+        for key, array in (("keypoints", detections.keypoints), ("obb", detections.obb))
+        if array is not None
     }
-    for key, values in (more | {"mask": record.codes()} if record.has_masks else more).items():
+    if record.has_masks:
+        extras["mask"] = record.codes()
+    for key, values in extras.items():
         for row, value in zip(rows, values, strict=True):
             row[key] = value
-    for row, other in zip(rows, record.other_rows, strict=False):
-        row |= other
-    height, width = found.image_size or (None, None)
+    for row, extra_keys in zip(rows, record.other_rows, strict=False):
+        row |= extra_keys
+    height, width = detections.image_size or (None, None)
     photo = (record.photo and record.photo.name) or record.photo_name
     return {
         "image": record.image,
@@ -145,24 +167,30 @@ def to_json(record: Record) -> dict[str, Any]:
         **({"photo": str(photo)} if photo else {}),
         "width": width,
         "height": height,
-        "input_size": found.input_size and geometry.size_text(found.input_size),
-        "resize": found.resize,
-        **({"resized_size": geometry.size_text(found.resized_size)} if found.resized_size else {}),
+        "input_size": detections.input_size and geometry.size_text(detections.input_size),
+        "resize": detections.resize,
+        **({"resized_size": geometry.size_text(detections.resized_size)} if detections.resized_size else {}),
         **record.other,
         "detections": rows,
     }
 
 
 def to_rows(frame: Sequence[Record]) -> Array:
+    """Return a frame's detections as an `(N, 7)` array: image, class, score, x1, y1, x2, y2."""
     parts = [
-        np.column_stack([np.full(len(r.found), r.image), r.found.class_ids, r.found.scores, r.found.xyxy])
-        for r in frame
+        np.column_stack(
+            [np.full(len(record.found), record.image), record.found.class_ids, record.found.scores, record.found.xyxy]
+        )
+        for record in frame
     ]
     return np.vstack([np.empty((0, 7)), *parts]).astype(np.float32)
 
 
 def read_frames(path: str) -> Iterator[list[Record]]:
-    """The records of each array, or each JSON record alone, as soon as it has come. Masks stay encoded."""
+    """Yield the records of a file as they arrive: a list for each array, or a list of one for each JSON record.
+
+    Masks stay encoded as RLE.
+    """
     for item in read_stored(path):
         if not isinstance(item, list):
             raise InputError(f"{path}: has shape {item.shape}; expected (N, 7): image, class, score, x1, y1, x2, y2")
@@ -170,7 +198,7 @@ def read_frames(path: str) -> Iterator[list[Record]]:
 
 
 def read_stored(path: str) -> Iterator[list[Record] | Array]:
-    """As `read_frames`, but an array that is not of detections comes as it is."""
+    """Yield what `read_frames` does, but yield an array that is not `(N, 7)` unchanged, since it may hold ROIs."""
     is_empty = True
     with open_input(path) as file:
         for item in _stored_arrays(file) if file.peek(1)[:1] == npy.MAGIC[:1] else _stored_json(file):
@@ -189,25 +217,28 @@ def _stored_arrays(file: io.BufferedReader) -> Iterator[list[Record] | Array]:
 
 
 def _stored_json(file: io.BufferedReader) -> Iterator[list[Record]]:
+    """Yield each record of JSON, JSON Lines or COCO results, in a list of its own."""
     number = 0
     classes: dict[str, int] = {}
     for line, value, spans_lines in _json_values(file):
         if coco_results.are_results(value):
             yield from ([record] for record in _from_coco(value))
             continue
-        are_records = isinstance(value, list) and all(isinstance(v, dict) and "detections" in v for v in value)
+        are_records = isinstance(value, list) and all(
+            isinstance(member, dict) and "detections" in member for member in value
+        )
         # `[]` on one line is an image without detections. Over several lines, it is an array without records.
-        for one in value if are_records and (value or spans_lines) else [value]:
+        for item in value if are_records and (value or spans_lines) else [value]:
             with about(f"line {line}, record {number}"):
-                record = _from_json({"detections": one} if isinstance(one, list) else one, number, classes)
+                record = _from_json({"detections": item} if isinstance(item, list) else item, number, classes)
             number += 1
             yield [record]
 
 
 def _from_coco(results: list[Any]) -> Iterator[Record]:
-    """A record for each `image_id`, in their order. An id that is a number is also the image's."""
+    """Yield a record for each `image_id`, sorted by id. A numeric id is also used as the image's number."""
     images = coco_results.rows_by_image(results)
-    for number, image_id in enumerate(sorted(images, key=lambda one: (isinstance(one, str), one))):
+    for number, image_id in enumerate(sorted(images, key=lambda key: (isinstance(key, str), key))):
         with about(f"image_id {image_id}"):
             record = _from_json({"detections": images.pop(image_id)}, number, {})
         image = image_id if isinstance(image_id, int) else number
@@ -216,7 +247,7 @@ def _from_coco(results: list[Any]) -> Iterator[Record]:
 
 
 def _json_values(file: io.BufferedReader) -> Iterator[tuple[int, Any, bool]]:
-    """Each value, with its first line, and whether it is laid out over more."""
+    """Yield each top-level JSON value, with its first line number, and True if it spans several lines."""
     lines: list[str] = []
     first = 1
     for number, line in enumerate(chain((line.decode("utf-8-sig") for line in file), [""]), 1):
@@ -240,6 +271,7 @@ def _json_values(file: io.BufferedReader) -> Iterator[tuple[int, Any, bool]]:
 
 
 def _from_rows(array: Array, number: int) -> list[Record]:
+    """Return a record for each image in an `(N, 7)` array. An empty array is one image, with this `number`."""
     array = array.astype(np.float32)
     if not ((array[:, :2] >= 0) & (array[:, :2] <= checks.MAX_WHOLE) & (array[:, :2] == np.rint(array[:, :2]))).all():
         raise InputError("the first two columns are not whole numbers; expected image, class, score, x1, y1, x2, y2")
@@ -247,17 +279,18 @@ def _from_rows(array: Array, number: int) -> list[Record]:
     for image in np.unique(array[:, 0]) if len(array) else [number]:
         rows = array[array[:, 0] == image]
         ids = rows[:, 1].astype(np.int32)
-        found = Detections(rows[:, 3:], rows[:, 2], ids, ids.astype(str).tolist())
-        records.append(Record(int(image), None, found, is_from_rows=True))
+        detections = Detections(rows[:, 3:], rows[:, 2], ids, ids.astype(str).tolist())
+        records.append(Record(int(image), None, detections, is_from_rows=True))
     return records
 
 
 def _from_json(record: Any, number: int, classes: dict[str, int]) -> Record:
+    """Check a parsed JSON record, and return it as a `Record`. `number` is used if it has no "image"."""
     rows = record.get("detections") if isinstance(record, dict) else None
     if not isinstance(rows, list) or not all(isinstance(row, dict) for row in rows):
         raise InputError('has no list of "detections"; expected records as `detectpp decode` writes them')
     with naming_keys(quote='"'):
-        found = _detections(record, rows, classes)
+        detections = _detections(record, rows, classes)
         codes = _mask_codes(rows) if any("mask" in row for row in rows) else ()
         image = checks.whole("image", record.get("image", number), 0, 2**53)
     source, other = record.get("source"), {key: value for key, value in record.items() if key not in _RECORD_KEYS}
@@ -265,7 +298,7 @@ def _from_json(record: Any, number: int, classes: dict[str, int]) -> Record:
     return Record(
         image,
         None if source is None else str(source),
-        found,
+        detections,
         mask_codes=codes,
         has_ids=all("class_id" in row or "label" not in row for row in rows),
         photo_name=photo_name,
@@ -275,7 +308,10 @@ def _from_json(record: Any, number: int, classes: dict[str, int]) -> Record:
 
 
 def _detections(record: dict[str, Any], rows: list[dict[str, Any]], classes: dict[str, int]) -> Detections:
-    """Without ids, each label is a class, numbered in `classes` as it first comes."""
+    """Return the detections of a JSON record.
+
+    If they have no class ids, each new label gets the next id, which `classes` remembers for later records.
+    """
 
     def column(key: str, expected: str, *shape: int) -> Array:
         try:
@@ -321,6 +357,7 @@ def _keypoints(rows: list[dict[str, Any]]) -> Array:
 
 
 def _mask_codes(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Check and return each detection's RLE mask."""
     try:
         size: Size = checks.size("size", rows[0]["mask"]["size"])
         if size[0] * size[1] > MAX_PIXELS:
@@ -330,7 +367,7 @@ def _mask_codes(rows: list[dict[str, Any]]) -> list[dict[str, Any]]:
                 raise TypeError
             if tuple(code["size"]) != size:
                 raise InputError("the masks differ in size; expected COCO RLE, of one size in a record")
-            rle.bounds(code)  # which refuses a damaged code
+            rle.bounds(code)  # raises InputError if it is damaged
     except (KeyError, TypeError) as error:
         raise InputError('each detection needs a "mask" in COCO RLE, with "size" and "counts"') from error
     return [{"size": list(size), "counts": row["mask"]["counts"]} for row in rows]

@@ -1,4 +1,4 @@
-"""COCO's run-length code for masks: lengths of runs down the columns, background first."""
+"""COCO's run-length encoding (RLE) of masks: the lengths of runs down the columns, background first."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -10,43 +10,45 @@ from detectpp.errors import InputError
 
 
 def encode(mask: Array) -> dict[str, Any]:
-    """The compressed form, which pycocotools takes as it is."""
+    """Return a mask as compressed RLE, which pycocotools reads directly."""
     height, width = mask.shape
     columns = np.flatnonzero(mask.any(0))
     left, right = (columns[0], columns[-1] + 1) if len(columns) else (0, 0)
     changes = np.flatnonzero(np.diff(mask[:, left:right].T.ravel(), prepend=False, append=False)) + left * height
-    return _code(changes, height, width)
+    return _code_from_changes(changes, height, width)
 
 
 def compressed(code: dict[str, Any]) -> dict[str, Any]:
+    """Return an RLE in its compressed form, whose counts are a string."""
     return code if isinstance(code["counts"], str) else union([code])
 
 
 def union(codes: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """Of masks of one size, from their runs alone."""
+    """Return the union of masks of one size, computed from their runs without decoding them."""
     edges = np.vstack([_edges(code) for code in codes])
     starts, stops = np.sort(edges[:, 0]), np.sort(edges[:, 1])
     gaps = np.flatnonzero(starts[1:] > stops[:-1])
     changes = np.sort(np.concatenate([starts[:1], starts[1:][gaps], stops[gaps], stops[-1:]]))
-    return _code(changes, *codes[0]["size"])
+    return _code_from_changes(changes, *codes[0]["size"])
 
 
-def _code(changes: Array, height: int, width: int) -> dict[str, Any]:
-    """From the places where a pixel differs from the one before."""
+def _code_from_changes(changes: Array, height: int, width: int) -> dict[str, Any]:
+    """Return the compressed RLE, given the positions where a pixel differs from the one before."""
     runs = np.diff(changes[changes < height * width], prepend=0, append=height * width)
     runs[3:] -= runs[1:-2].copy()
-    return {"size": [height, width], "counts": "".join(map(_digits, runs.tolist()))}
+    return {"size": [height, width], "counts": "".join(map(_encode_number, runs.tolist()))}
 
 
-def _digits(number: int) -> str:
-    """Five bits to a character, low bits first. The sixth says that more follow."""
+def _encode_number(number: int) -> str:
+    """Return a number as characters of five bits each, low bits first. A sixth bit says that more follow."""
     text = ""
     while not -16 <= number < 16:
         text, number = text + chr(80 + (number & 31)), number >> 5
     return text + chr(48 + (number & 31))
 
 
-def _runs(text: str) -> list[int]:
+def _decode_runs(text: str) -> list[int]:
+    """Return the run lengths in a compressed string."""
     runs: list[int] = []
     number = bits = 0
     for digit in (ord(character) - 48 for character in text):
@@ -58,9 +60,9 @@ def _runs(text: str) -> list[int]:
 
 
 def _edges(code: dict[str, Any]) -> Array:
-    """`(R, 2)`: where each run of the mask's pixels starts and stops, counted down the columns."""
+    """Return `(R, 2)`: where each foreground run starts and stops, counted down the columns."""
     counts, (height, width) = code["counts"], code["size"]
-    runs = _runs(counts) if isinstance(counts, str) else counts
+    runs = _decode_runs(counts) if isinstance(counts, str) else counts
     if sum(runs) != height * width or min(runs) < 0:
         raise InputError(f"a mask's runs do not fill {width}x{height}; expected COCO RLE, of one size in a record")
     edges = np.cumsum(runs, dtype=np.int64)[: len(runs) // 2 * 2].reshape(-1, 2)
@@ -77,12 +79,12 @@ def _bounds(edges: Array, height: int) -> tuple[int, int, int, int]:
 
 
 def bounds(code: dict[str, Any]) -> tuple[int, int, int, int]:
-    """The smallest box around the mask."""
+    """Return the mask's bounding box as left, top, right and bottom. Raise InputError if the RLE is damaged."""
     return _bounds(_edges(code), code["size"][0])
 
 
 def cropped(code: dict[str, Any]) -> tuple[int, int, Array]:
-    """The left and top of the smallest box around the mask, and the pixels in that box."""
+    """Return the left and the top of the mask's bounding box, and the pixels in that box."""
     edges, height = _edges(code), code["size"][0]
     left, top, right, bottom = _bounds(edges, height)
     columns, rows = np.divmod(edges - [0, 1], height)
@@ -92,13 +94,14 @@ def cropped(code: dict[str, Any]) -> tuple[int, int, Array]:
 
 
 def decode(code: dict[str, Any]) -> Array:
+    """Return the mask as a boolean array."""
     (left, top, pixels), mask = cropped(code), np.zeros(code["size"], bool)
     mask[top : top + pixels.shape[0], left : left + pixels.shape[1]] = pixels
     return mask
 
 
 def iou(a: dict[str, Any], b: dict[str, Any]) -> float:
-    """The overlap of two masks of one size, from their runs alone. Two empty masks overlap wholly."""
+    """Return the IoU of two masks of one size, computed from their runs. Two empty masks have an IoU of 1."""
     edges = np.vstack([_edges(a), _edges(b)]).ravel()
     order = np.argsort(edges, kind="stable")
     depth, lengths = np.where(order % 2, -1, 1).cumsum()[:-1], np.diff(edges[order])

@@ -1,4 +1,4 @@
-"""YOLO label text, as Ultralytics reads it: a line for each object, in fractions of the picture.
+"""Writes YOLO label text, as Ultralytics reads it: a line for each object, in fractions of the picture.
 
 Ultralytics drops a whole image for one value outside 0 to 1, so shapes are kept within the picture.
 """
@@ -16,7 +16,7 @@ from detectpp.io.detections.records import Record
 
 
 class Yolo(Encoder):
-    """A line has the class, the object's shape, any keypoints, and `with_scores` the score."""
+    """Encodes each object as a line: its class, its shape, any keypoints, and its score if `with_scores` is set."""
 
     def __init__(self, with_scores: bool) -> None:
         self._with_scores = with_scores
@@ -25,50 +25,56 @@ class Yolo(Encoder):
         return "".join(line for record in frame for line in self._lines(record)).encode()
 
     def _lines(self, record: Record) -> list[str]:
-        found = record.found
-        if not found.canvas:
+        detections = record.found
+        if not detections.canvas:
             raise InputError("YOLO text is in fractions of the picture, whose size is not known; give `image_size`")
-        sides = np.array(found.canvas[::-1])
+        sides = np.array(detections.canvas[::-1])
         columns = [_shapes(record, sides)]
-        if found.keypoints is not None:
-            columns.append(list(_keypoints(found.keypoints / [*sides, 1])))
+        if detections.keypoints is not None:
+            columns.append(list(_keypoints(detections.keypoints / [*sides, 1])))
         if self._with_scores:
-            columns.append(list(found.scores[:, None]))
+            columns.append(list(detections.scores[:, None]))
         return [
             " ".join([str(class_id), *[f"{value:.6f}" for part in parts for value in part.ravel().tolist()]]) + "\n"
-            for class_id, *parts in zip(found.class_ids.tolist(), *columns, strict=True)
+            for class_id, *parts in zip(detections.class_ids.tolist(), *columns, strict=True)
         ]
 
 
 def _shapes(record: Record, sides: Array) -> list[Array]:
-    """For each object: its mask's polygon, or else its oriented box's corners, or else its centre and size."""
-    found = record.found
+    """Return each object's shape: its mask's polygon, or its oriented box's corners, or else its centre and size."""
+    detections = record.found
     if record.has_masks:
-        if found.keypoints is not None or found.obb is not None:
+        if detections.keypoints is not None or detections.obb is not None:
             raise InputError("YOLO text cannot hold masks with keypoints or angles; use `format` json, or `boxes_only`")
-        return [_polygon(mask, box, sides) for mask, box in zip(record.masks(), found.xyxy, strict=True)]
-    if found.obb is not None:
-        return [_pulled_in(corners) for corners in geometry.oriented_corners(found.obb) / sides]
-    low, high = np.sort(found.xyxy.reshape(-1, 2, 2).clip(0, sides), 1).swapaxes(0, 1)
+        return [_polygon(mask, box, sides) for mask, box in zip(record.masks(), detections.xyxy, strict=True)]
+    if detections.obb is not None:
+        return [_clip_if_needed(corners) for corners in geometry.oriented_corners(detections.obb) / sides]
+    low, high = np.sort(detections.xyxy.reshape(-1, 2, 2).clip(0, sides), 1).swapaxes(0, 1)
     return list(np.stack([(low + high) / 2, high - low], 1) / sides)
 
 
 def _keypoints(points: Array) -> Array:
-    """Return each point with COCO's visibility 2. One that is unseen or outside the picture becomes 0, 0, 0."""
+    """Return each point with COCO's visibility 2. One that is not visible or outside the picture becomes 0, 0, 0."""
     places = points[..., :2]
     is_seen = (points[..., 2] >= VISIBLE) & ((places >= 0) & (places <= 1)).all(-1)
     return np.where(is_seen[..., None], np.dstack([places, np.full(is_seen.shape, 2)]), 0)
 
 
-def _pulled_in(corners: Array) -> Array:
-    """Corners may overhang the picture, unless the upright box around them is larger than it or centred outside."""
+def _clip_if_needed(corners: Array) -> Array:
+    """Return an oriented box's corners, clipped only if Ultralytics would reject them.
+
+    It accepts corners outside the picture, unless their bounding box is larger than the picture or centred outside it.
+    """
     low, high = corners.min(0), corners.max(0)
     is_accepted = ((high - low <= 1) & (low + high >= 0) & (low + high <= 2)).all()
     return corners if is_accepted else corners.clip(0, 1)
 
 
 def _polygon(mask: Array, box: Array, sides: Array) -> Array:
-    """Ultralytics refuses a file that mixes boxes with polygons, so an empty mask gets its box's four corners."""
+    """Return a mask's polygon in fractions of the picture.
+
+    An empty mask gets its box's four corners, because Ultralytics rejects a file that mixes boxes with polygons.
+    """
     from detectpp.io.detections.polygons import outline
 
     points = outline(mask)

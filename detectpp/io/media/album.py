@@ -1,4 +1,4 @@
-"""The photos of a data set, from folders, lists and COCO annotation files."""
+"""Collects the photos of a data set from folders, lists and COCO annotation files."""
 
 import json
 from collections.abc import Sequence
@@ -16,29 +16,32 @@ from detectpp.io.media.photos import Photo, photo_at, photos_under
 
 
 class PhotoSet:
-    """A photo has a place in `index`. If there are annotations, they say which photos there are."""
+    """The photos that `--images` and `--image` name. Each has a position in `index`.
+
+    If there are annotations, they decide which photos belong to the set.
+    """
 
     def __init__(self, sources: Sequence[str] = (), listed: Sequence[str] = ()) -> None:
         self.sources = sources
         self.listed = list(listed)  # the paths that were given in the order of the frames
         self.by_id: dict[int | str, Photo] = {}
         self.categories: dict[int, str] = {}
-        found: list[Path] = []
+        folder_photos: list[Path] = []
         for source in sources:
             with about(source):
                 if Path(source).is_dir():
-                    found += photos_under(Path(source))
+                    folder_photos += photos_under(Path(source))
                 elif source.lower().endswith(".txt"):
                     self.listed += _read_list(source)
                 else:
                     self.add_annotations(source)
-        paths = {names.of_photo_file(path): path for path in [*map(str, natural_order(found)), *self.listed]}
+        paths = {names.of_photo_file(path): path for path in [*map(str, natural_order(folder_photos)), *self.listed]}
         self.files = list(paths.values())
         self._file_index = Index(paths)
-        self._file_places = {name: at for at, name in enumerate(paths)}
+        self._file_positions = {name: index for index, name in enumerate(paths)}
 
     def add_annotations(self, path: str) -> Any:
-        """Take in the images and categories of a COCO file, and give back all that it holds."""
+        """Add the images and categories of a COCO file, and return the whole parsed file."""
         text = Path(path).read_text("utf-8-sig")
         try:
             annotations = json.loads(text)
@@ -47,13 +50,16 @@ class PhotoSet:
         return self.add_dataset(annotations)
 
     def add_dataset(self, annotations: Any) -> Any:
+        """Add the images and categories of parsed COCO annotations, and return the annotations."""
         try:
             for image in annotations["images"]:
                 size = checks.size("a size", (image["height"], image["width"]))
                 if isinstance(image["id"], list | dict) or not isinstance(image["file_name"], str):
                     raise TypeError
                 self.by_id[image["id"]] = Photo(size, coco_id=image["id"], file_name=image["file_name"])
-            self.categories |= {int(one["id"]): str(one["name"]) for one in annotations.get("categories", ())}
+            self.categories |= {
+                int(category["id"]): str(category["name"]) for category in annotations.get("categories", ())
+            }
         except (KeyError, TypeError, ValueError) as error:
             raise InputError(
                 "is not a COCO annotation file; expected JSON whose images have id, file_name, width and height"
@@ -66,46 +72,48 @@ class PhotoSet:
 
     @cached_property
     def index(self) -> Index:
+        """Return the index of names: those of the annotations if there are any, or else those of the files."""
         if self.by_id:
             return Index(names.of_photo_text(entry.file_name or "") for entry in self._entries)
         return self._file_index
 
-    def photo(self, place: int) -> Photo:
-        """Return the photo at a place of the index: its file, its entry in the annotations, or both."""
+    def photo(self, position: int) -> Photo:
+        """Return the photo at a position in the index: its file, its entry in the annotations, or both."""
         if not self.by_id:
-            return self._file(place)
-        entry = self._entries[place]._replace(name=self.index.names[place])
+            return self._file(position)
+        entry = self._entries[position]._replace(name=self.index.names[position])
         files = self._file_index.matches(names.of_photo_text(entry.file_name or ""))
         if len(files) > 1:
             raise InputError(f"several photos in {self.sources_text} are named {entry.stem}; keep one")
-        return self._joined(entry, self._file(files[0])) if files else entry
+        return self._with_file(entry, self._file(files[0])) if files else entry
 
-    def _file(self, place: int) -> Photo:
-        return photo_at(self.files[place])._replace(name=self._file_index.names[place])
+    def _file(self, position: int) -> Photo:
+        return photo_at(self.files[position])._replace(name=self._file_index.names[position])
 
-    def _joined(self, entry: Photo, file: Photo) -> Photo:
+    def _with_file(self, entry: Photo, file: Photo) -> Photo:
         if file.size != entry.size:
             sizes = f"{size_text(file.size)}, but its annotation says {size_text(entry.size)}"
-            raise InputError(f"{file.path} is {sizes}; mend one of them")
+            raise InputError(f"{file.path} is {sizes}; correct one of them")
         return entry._replace(path=file.path)
 
     def __len__(self) -> int:
-        """Return how many turns there are: one for each line of the lists, or else for each photo."""
+        """Return the number of photos to pair by order: one for each line of the lists, or else all in the index."""
         return len(self.listed or self.index.names)
 
-    def place_of_turn(self, number: int) -> int | None:
-        """Return the place in the index of the photo that has this turn. A listed file may have no annotation."""
+    def position_in_index(self, number: int) -> int | None:
+        """Return the index position of photo `number` in order, or None for a listed file without an annotation."""
         if not self.listed:
             return number
         name = names.of_photo_file(self.listed[number])
-        return self.index.only(name) if self.by_id else self._file_places[name]
+        return self.index.only(name) if self.by_id else self._file_positions[name]
 
-    def in_turn(self, number: int) -> Photo:
-        """Return a photo by order: the lists', or else the annotations', or else the natural one of the folders."""
-        place = self.place_of_turn(number)
-        return photo_at(self.listed[number]) if place is None else self.photo(place)
+    def in_order(self, number: int) -> Photo:
+        """Return photo `number`, in the order of the lists, or else of the annotations, or else of the file names."""
+        position = self.position_in_index(number)
+        return photo_at(self.listed[number]) if position is None else self.photo(position)
 
     def with_id(self, image_id: int | str) -> Photo:
+        """Return the annotated photo with this `image_id`. Raise InputError if there is none."""
         if image_id not in self.by_id:
             raise InputError(
                 f"no annotated image has the id {image_id!r}; save the detections as jsonl, or decode with "
@@ -124,6 +132,7 @@ class PhotoSet:
 
     @property
     def sources_text(self) -> str:
+        """Return the folders and files of `--images`, for messages."""
         return " and ".join(self.sources)
 
 

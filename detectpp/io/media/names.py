@@ -1,4 +1,4 @@
-"""The names of photos and dumps, taken apart so that they can be compared."""
+"""Splits the names of photos and dumps into parts, and looks photos up by name."""
 
 import os
 import re
@@ -26,17 +26,17 @@ class Name(NamedTuple):
 
     @property
     def key(self) -> str:
-        """The stem in the form that is compared. macOS stores an accented letter as two characters."""
+        """Return the stem in the form that is compared. macOS stores an accented letter as two characters."""
         return unicodedata.normalize("NFC", self.stem)
 
     @property
     def path_stem(self) -> str:
-        """The folders and the stem, such as `cam1/0`."""
+        """Return the folders and the stem, such as `cam1/0`."""
         return "/".join([*self.folders, self.stem])
 
     @property
     def folder(self) -> "Name | None":
-        """The name of the folder that holds this file."""
+        """Return the name of the folder that holds this file."""
         return Name(self.folders[:-1], *_split(self.folders[-1], _PHOTO_SUFFIXES)) if self.folders else None
 
 
@@ -56,6 +56,7 @@ def _parts_in_text(text: str) -> tuple[str, ...]:
 
 
 def of_photo_file(path: str) -> Name:
+    """Return the name of a photo on disk, with all the folders of its absolute path."""
     *folders, last = _parts_on_disk(path)
     return Name(tuple(folders), *_split(last))
 
@@ -80,15 +81,15 @@ def of_source(text: str) -> Name:
     return Name(tuple(folders), *_split(rest, _PHOTO_SUFFIXES), suffix)
 
 
-def starts_of(stem: str) -> list[str]:
+def prefixes_of(stem: str) -> list[str]:
     """Return what comes before each dot, dash or underscore, longest first: `0042_a` and `0042` for `0042_a_0`."""
-    return [stem[:at] for at in range(len(stem) - 1, 0, -1) if stem[at] in "._-"]
+    return [stem[:index] for index in range(len(stem) - 1, 0, -1) if stem[index] in "._-"]
 
 
 def shortened(names: Sequence[Name]) -> list[Name]:
-    """Return the names without folders. If two would then be alike, drop only the folders that all start with."""
-    places = Counter(stem for stem, _ in {(name.key, name.folders) for name in names})
-    if max(places.values(), default=1) == 1:
+    """Return the names without folders. If two would then be equal, drop only the leading folders that all share."""
+    folders_per_stem = Counter(stem for stem, _ in {(name.key, name.folders) for name in names})
+    if max(folders_per_stem.values(), default=1) == 1:
         return [Name((), *name[1:]) for name in names]
     shared = len(os.path.commonprefix([name.folders for name in names]))  # noqa: RUF071
     return [Name(name.folders[shared:], *name[1:]) for name in names]
@@ -115,30 +116,41 @@ class Index:
         self._last_folders = [name.folders[-1:] for name in whole]
         self._all_last_folders = set(self._last_folders) - {()}
         self._by_key: defaultdict[str, list[int]] = defaultdict(list)
-        for at, name in enumerate(self.names):
-            self._by_key[name.key].append(at)
-        folders = [set(each) for each in {name.folders for name in self.names}] or [set()]
-        self._telling = set.union(*folders) - set.intersection(*folders)
+        for index, name in enumerate(self.names):
+            self._by_key[name.key].append(index)
+        folders = [set(path) for path in {name.folders for name in self.names}] or [set()]
+        self._distinguishing = set.union(*folders) - set.intersection(*folders)
 
     def matches(self, name: Name) -> list[int]:
-        """Return the places of the photos that this name fits best."""
-        found = self._by_key.get(name.key, [])
-        if not self._telling and name.folders[-1:] in self._all_last_folders:  # cam2/1 is not cam1/1, where both exist
-            found = [at for at in found if self._last_folders[at] in (name.folders[-1:], ())]
-        if folders := self._telling_folders(name):
-            own = {at: self._telling_folders(self.names[at]) for at in found}
-            fitting = [at for at in found if own[at] and folders[-len(own[at]) :] == own[at]]
-            found = [at for at in fitting if len(own[at]) == max(len(own[other]) for other in fitting)]
-        elif len(found) > 1:
-            found = [at for at in found if not self._telling_folders(self.names[at])] or found
-        if len(found) > 1:
-            return [at for at in found if self.names[at].photo_suffix.lower() == name.photo_suffix.lower()] or found
-        return found
+        """Return the indices of the photos that this name fits best: by stem, then by folders, then by suffix."""
+        indices = self._narrow_by_folders(self._by_key.get(name.key, []), name)
+        if len(indices) > 1:
+            suffix = name.photo_suffix.lower()
+            return [index for index in indices if self.names[index].photo_suffix.lower() == suffix] or indices
+        return indices
+
+    def _narrow_by_folders(self, indices: list[int], name: Name) -> list[int]:
+        """Return those of the photos at `indices` whose folders fit the name's best."""
+        last_folder = name.folders[-1:]
+        if not self._distinguishing and last_folder in self._all_last_folders:  # cam2/1 is not cam1/1, if both exist
+            indices = [index for index in indices if self._last_folders[index] in (last_folder, ())]
+        if folders := self._distinguishing_folders(name):
+            depths = {}  # for each photo whose folders are the last ones of the name: how many they are
+            for index in indices:
+                photo_folders = self._distinguishing_folders(self.names[index])
+                if photo_folders and folders[-len(photo_folders) :] == photo_folders:
+                    depths[index] = len(photo_folders)
+            deepest = max(depths.values(), default=0)
+            return [index for index, depth in depths.items() if depth == deepest]
+        if len(indices) > 1:
+            return [index for index in indices if not self._distinguishing_folders(self.names[index])] or indices
+        return indices
 
     def only(self, name: Name | None) -> int | None:
-        """Return the place of the photo with this name, if there is exactly one."""
-        found = self.matches(name) if name else []
-        return found[0] if len(found) == 1 else None
+        """Return the index of the photo with this name, if there is exactly one."""
+        indices = self.matches(name) if name else []
+        return indices[0] if len(indices) == 1 else None
 
-    def _telling_folders(self, name: Name) -> list[str]:
-        return [folder for folder in name.folders if folder in self._telling] if self._telling else []
+    def _distinguishing_folders(self, name: Name) -> list[str]:
+        """Return those of the name's folders that some of the photos are in, but not all."""
+        return [folder for folder in name.folders if folder in self._distinguishing] if self._distinguishing else []

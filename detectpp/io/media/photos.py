@@ -1,4 +1,4 @@
-"""The photos behind frames: their sizes and their pixels."""
+"""Finds photo files, and reads their sizes and pixels."""
 
 import struct
 import warnings
@@ -21,27 +21,33 @@ _QUARTER_TURNS = {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_9
 
 
 class Photo(NamedTuple):
+    """A photo: its upright size as (height, width), and whatever is known of its file and its annotation."""
+
     size: Size
     path: str | None = None
     name: Name | None = None
-    """With folders only where other photos have its stem."""
+    """It includes folders only if another photo has the same stem."""
     coco_id: int | str | None = None
     file_name: str | None = None
     """As an annotation file gives it."""
 
     @property
     def stem(self) -> str | None:
+        """Return the name without its suffix, but with its folders."""
         return self.name.path_stem if self.name else None
 
     @property
     def title(self) -> str | None:
-        """What messages and data sets call it."""
+        """Return what messages and data sets call the photo."""
         return self.file_name or (str(self.name) if self.name else None)
 
 
 @contextmanager
 def _opened(path: str) -> Iterator[tuple["Image", int]]:
-    """A photo whose pixels are not yet read, and its EXIF orientation. Like OpenCV, this ignores XMP's."""
+    """Open a photo without reading its pixels, and yield it with its EXIF orientation.
+
+    Like OpenCV, this ignores an orientation in XMP.
+    """
     from PIL import Image, UnidentifiedImageError
 
     with about(path), warnings.catch_warnings(action="ignore"):
@@ -52,7 +58,7 @@ def _opened(path: str) -> Iterator[tuple["Image", int]]:
                 try:
                     exif.load(image.info.get("exif", b""))
                     orientation = exif.get(0x0112)
-                except (SyntaxError, struct.error):  # a damaged tag says nothing, and the pixels may be fine
+                except (SyntaxError, struct.error):  # ignore a damaged tag, because the pixels may be fine
                     orientation = 1
                 yield image, orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
         except UnidentifiedImageError as error:
@@ -64,19 +70,25 @@ def _opened(path: str) -> Iterator[tuple["Image", int]]:
 
 
 def photo_at(path: str) -> Photo:
+    """Return the photo at a path. Only its header is read."""
     with _opened(path) as (image, orientation):
         size = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
     return Photo(size, path, Name((), Path(path).stem, Path(path).suffix))
 
 
 def read_pixels(path: str) -> "Image":
-    """The photo upright, in 8-bit RGB."""
+    """Return the photo upright, in 8-bit RGB."""
     from PIL import Image
 
     with _opened(path) as (image, orientation):
         if image.mode[0] in "IF":  # only 16-bit files say what value is white
             values = np.nan_to_num(np.asarray(image))
-            white = 65535 if ";16" in image.mode or values.max() > 255 else 255 if values.max() > 1 else 1
+            if ";16" in image.mode or values.max() > 255:
+                white = 65535
+            elif values.max() > 1:
+                white = 255
+            else:
+                white = 1
             image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
         image.load()
         image = image if image.mode == "RGB" else image.convert("RGB")
@@ -85,7 +97,7 @@ def read_pixels(path: str) -> "Image":
 
 
 def photos_in(folder: Path) -> list[Path]:
-    """The files of any type that Pillow reads. Of `a.jpg` and a rarer type such as `a.psd`, only the first counts."""
+    """Return the files in a folder that Pillow can read. Skip a rare type, such as `a.psd`, beside an `a.jpg`."""
     from PIL import Image
 
     readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
@@ -96,5 +108,7 @@ def photos_in(folder: Path) -> list[Path]:
 
 def photos_under(folder: Path) -> list[Path]:
     """Return a folder's photos. If it has none of its own, return those of the folders inside it."""
-    inner = (each for each in sorted(folder.iterdir()) if each.is_dir() and not each.name.startswith("."))
-    return photos_in(folder) or [photo for each in inner for photo in photos_under(each)]
+    subfolders = (
+        subfolder for subfolder in sorted(folder.iterdir()) if subfolder.is_dir() and not subfolder.name.startswith(".")
+    )
+    return photos_in(folder) or [photo for subfolder in subfolders for photo in photos_under(subfolder)]

@@ -1,4 +1,4 @@
-"""Carrying a video's sound into its annotated copy: as it is if the new container can hold it, and otherwise as AAC."""
+"""Copies a video's audio into its annotated copy: unchanged if the new container can hold it, or else as AAC."""
 
 import io
 import logging
@@ -15,26 +15,29 @@ log = logging.getLogger("detectpp")
 Packet: TypeAlias = "av.Packet[av.AudioStream]"
 
 _BITS_PER_CHANNEL = 96_000
-"""In a second of AAC."""
-_MOST_CHANNELS = 8
-"""In AAC's standard layouts."""
+"""The bit rate of AAC, per second."""
+_MAX_CHANNELS = 8
+"""The most that AAC's standard channel layouts have."""
 
 
 class Track:
-    """One sound stream of the new file."""
+    """One audio stream of the new file."""
 
     def __init__(self, stream: av.AudioStream) -> None:
         self.stream = stream
         self._last_time: int | None = None
 
     def packets_for(self, packet: "Packet | None") -> list[Packet]:
-        """Return what to write for a packet of the source, or for its end. Their times always rise."""
+        """Return the packets to write for a packet of the source, or for None at its end.
+
+        Timestamps always increase.
+        """
         packets = self._convert(packet)
-        for new in packets:
-            new.stream = self.stream
-            if new.dts is None or (self._last_time is not None and new.dts <= self._last_time):
-                new.dts = new.pts = (self._last_time or 0) + (new.duration or 1)
-            self._last_time = new.dts
+        for output in packets:
+            output.stream = self.stream
+            if output.dts is None or (self._last_time is not None and output.dts <= self._last_time):
+                output.dts = output.pts = (self._last_time or 0) + (output.duration or 1)
+            self._last_time = output.dts
         return packets
 
     def _convert(self, packet: "Packet | None") -> list[Packet]:
@@ -42,6 +45,8 @@ class Track:
 
 
 class _Copied(Track):
+    """A track whose packets are copied without decoding."""
+
     def __init__(self, source: av.AudioStream, container: OutputContainer) -> None:
         super().__init__(container.add_stream_from_template(source))
         # In a transport stream, each AAC packet has a header that the containers here forbid.
@@ -60,6 +65,8 @@ class _Copied(Track):
 
 
 class _Encoded(Track):
+    """A track that is decoded, and encoded again as AAC."""
+
     def __init__(self, source: av.AudioStream, container: OutputContainer) -> None:
         rates = av.Codec("aac", "w").audio_rates or []
         rate = min((rate for rate in rates if rate >= source.rate), default=max(rates))
@@ -73,7 +80,8 @@ class _Encoded(Track):
     def _convert(self, packet: "Packet | None") -> list[Packet]:
         frames = []
         for frame in self._decoder.decode(packet):
-            if (form := (frame.format.name, frame.layout.name, frame.rate)) != self._form:  # as a broadcast's may be
+            form = (frame.format.name, frame.layout.name, frame.rate)
+            if form != self._form:  # it can change during a broadcast
                 frames += self._resampler.resample(None)
                 self._resampler = av.AudioResampler(self.stream.format, self.stream.layout, self.stream.rate)
                 self._form = form
@@ -92,30 +100,30 @@ def add_track(
     source: av.AudioStream,
     sample: "Packet | None",
     container: OutputContainer,
-    open_alike: Callable[[io.BytesIO], OutputContainer],
+    open_in_memory: Callable[[io.BytesIO], OutputContainer],
     name: str,
 ) -> Track | None:
     """Add a stream for the source's sound to the container. Warn if that is not a copy, or cannot be done.
 
-    `sample` is one of its packets. `open_alike` opens a container of the same kind in memory.
+    `sample` is one of its packets. `open_in_memory` opens a container of the same kind in memory.
     """
-    if sample is not None and _can_copy(source, sample, open_alike):
+    if sample is not None and _can_copy(source, sample, open_in_memory):
         return _Copied(source, container)
     codec = source.codec_context
-    if codec is None or not (source.rate and 0 < source.channels <= _MOST_CHANNELS):
+    if codec is None or not (source.rate and 0 < source.channels <= _MAX_CHANNELS):
         log.warning("%s leaves out the sound in stream %d, which it can neither hold nor convert", name, source.index)
         return None
     log.warning("%s has the %s sound converted to AAC, since it could not be copied", name, codec.codec.canonical_name)
     return _Encoded(source, container)
 
 
-def _can_copy(source: av.AudioStream, sample: Packet, open_alike: Callable[[io.BytesIO], OutputContainer]) -> bool:
-    """Return whether a file with this one packet can be written. FFmpeg refuses some sound only as the file ends."""
+def _can_copy(source: av.AudioStream, sample: Packet, open_in_memory: Callable[[io.BytesIO], OutputContainer]) -> bool:
+    """Return True if a file with this one packet can be written. FFmpeg refuses some sound only as the file ends."""
     packet = cast(Packet, av.Packet(bytes(sample)))
     packet.pts, packet.dts, packet.duration, packet.time_base = 0, 0, sample.duration or 0, sample.time_base
     packet.is_keyframe = True
     try:
-        with open_alike(io.BytesIO()) as container:
+        with open_in_memory(io.BytesIO()) as container:
             container.mux(_Copied(source, container).packets_for(packet))
     except (av.FFmpegError, ValueError):
         return False

@@ -1,4 +1,4 @@
-"""Reading a video a frame at a time, and writing its annotated copy, with PyAV."""
+"""Reads a video frame by frame, and writes its annotated copy, with PyAV."""
 
 import io
 import logging
@@ -30,13 +30,15 @@ _FRAGMENTS = {"movflags": "hybrid_fragmented+delay_moov", "frag_duration": "1000
 _CONTAINERS = {".mp4": ("mp4", _FRAGMENTS), ".mov": ("mov", _FRAGMENTS), ".mkv": ("matroska", {})}
 # With zerolatency the encoder holds no frame back, so a run that is told to stop can do so at once.
 _H264 = {"crf": "18", "preset": "veryfast", "tune": "zerolatency"}
-_USUAL_RATE = Fraction(25)
+_DEFAULT_RATE = Fraction(25)
 _LOOK_AHEAD = 1000
-"""The most packets that are held while looking for the start of each sound."""
+"""The most packets that are held while looking for the first packet of each audio stream."""
 _COPIED_TAGS = ("title", "language")
 
 
 class Frame(NamedTuple):
+    """One decoded video frame."""
+
     picture: Image.Image
     """Upright, as a player shows it."""
     pts: int
@@ -45,6 +47,7 @@ class Frame(NamedTuple):
 
 @contextmanager
 def _failing_as(subject: str, problem: str) -> Iterator[None]:
+    """Turn an FFmpeg error into an InputError that names `subject` and says `problem`."""
     with about(subject):
         try:
             yield
@@ -53,37 +56,40 @@ def _failing_as(subject: str, problem: str) -> Iterator[None]:
 
 
 class Video:
+    """A video that is open for reading."""
+
     def __init__(self, container: InputContainer, name: str) -> None:
         if not container.streams.video:
             raise InputError(f"{name}: holds no video; expected a file such as an .mp4")
         self.container, self.name = container, name
         self.stream = container.streams.video[0]
-        self.rate = self.stream.guessed_rate or self.stream.average_rate or _USUAL_RATE
+        self.rate = self.stream.guessed_rate or self.stream.average_rate or _DEFAULT_RATE
         self.time_base = self.stream.time_base or 1 / self.rate
         self.step = max(round(1 / (self.rate * self.time_base)), 1)
         self.is_sideways = False
-        """Whether the frames read so far are stored a quarter turn from upright."""
+        """True if the frames read so far are stored rotated by 90 degrees."""
         self._packets = container.demux(self.stream, *container.streams.audio)
         self._read_ahead: deque[av.Packet[Any]] = deque()
 
     @property
     def length(self) -> int | None:
-        """About how many frames there are, if the file says."""
+        """Return the approximate number of frames, or None if the file does not say."""
         return self.stream.frames or round((self.container.duration or 0) * self.rate / av.time_base) or None
 
     def first_sounds(self) -> dict[int, sound.Packet]:
         """Return the first packet of each sound stream that starts early enough, by its index. Call it only once."""
-        firsts: dict[int, sound.Packet] = {}
+        first_packets: dict[int, sound.Packet] = {}
         with _failing_as(self.name, "is damaged"):
             for packet in islice(self._packets, _LOOK_AHEAD if self.container.streams.audio else 0):
                 self._read_ahead.append(packet)
                 if packet.stream.type == "audio" and packet.size:
-                    firsts.setdefault(packet.stream.index, cast(sound.Packet, packet))
-                if len(firsts) == len(self.container.streams.audio):
+                    first_packets.setdefault(packet.stream.index, cast(sound.Packet, packet))
+                if len(first_packets) == len(self.container.streams.audio):
                     break
-        return firsts
+        return first_packets
 
     def frames(self, on_sound: Callable[[sound.Packet], None]) -> Iterator[Frame]:
+        """Yield the frames in order, and pass each audio packet to `on_sound`."""
         last = None
         with _failing_as(self.name, "is damaged"):
             for packet in self._all_packets():
@@ -110,7 +116,7 @@ class Video:
 
 
 def _orientation(frame: av.VideoFrame) -> tuple[bool, int]:
-    """Return whether a player mirrors the frame left to right, and the degrees that it then turns it anticlockwise."""
+    """Return how a player shows the frame: True if it is mirrored, and the anticlockwise degrees after that."""
     # Unlike `frame.side_data`, this makes no reference cycle that would keep the frame in memory.
     matrix = SideDataContainer(frame).get("DISPLAYMATRIX")  # type: ignore[call-arg]
     if matrix is None:
@@ -124,6 +130,7 @@ def _orientation(frame: av.VideoFrame) -> tuple[bool, int]:
 
 @contextmanager
 def open_video(path: str) -> Iterator[Video]:
+    """Open a video file for reading. FFmpeg may not open any other protocol from it."""
     with ExitStack() as stack:
         with about(path):
             file = stack.enter_context(Path(path).open("rb"))
@@ -146,7 +153,7 @@ def _tags(metadata: dict[str, str], name: str) -> dict[str, str]:
 
 
 class VideoOutput(Output):
-    """H.264 with the timing and the sound of `source`. After a failure, the finished frames are a video that plays."""
+    """An H.264 output with the timing and audio of `source`. After a failure, the finished frames still play."""
 
     def __init__(self, path: str, guard: Guard, live: bool, source: Video) -> None:
         suffix = Path(path).suffix.lower()
@@ -157,8 +164,8 @@ class VideoOutput(Output):
         self._source = source
         self._lock = threading.RLock()  # a signal may end the file from another thread
         self._format, self._options = _CONTAINERS[suffix]
-        # FFmpeg opens the draft itself, since PyAV prints a traceback when writes to a Python file fail.
-        self._container = self._new_container(f"file:{self._draft}")
+        # FFmpeg opens the temporary file itself, since PyAV prints a traceback when writes to a Python file fail.
+        self._container = self._new_container(f"file:{self._temporary}")
         self._container.metadata.update(_tags(source.container.metadata, source.name))
         self._stream = self._container.add_stream("libx264", source.rate, dict(_H264))
         self._tracks: dict[int, sound.Track] = {}
@@ -176,6 +183,7 @@ class VideoOutput(Output):
         return av.open(file, "w", self._format, container_options=self._options | {"flush_packets": "1"})
 
     def add_sound(self, packet: sound.Packet) -> None:
+        """Write an audio packet of the source. Packets that come before the first frame are held until after it."""
         if not packet.size or packet.stream.index not in self._tracks:
             return
         with self._lock:
@@ -191,9 +199,10 @@ class VideoOutput(Output):
                 self._early_sound = []
 
     def add_frame(self, picture: Image.Image, pts: int) -> None:
+        """Encode and write one frame. `pts` is in the source's time base."""
         with self._lock, _failing_as(self.name, "cannot be written"):
             if not self.frames:
-                self._describe(picture.size)
+                self._configure_stream(picture.size)
             frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24").reformat(
                 self._stream.width,
                 self._stream.height,
@@ -210,16 +219,16 @@ class VideoOutput(Output):
             packet.duration = self._source.step
             self._container.mux(packet)
 
-    def _describe(self, size: tuple[int, int]) -> None:
+    def _configure_stream(self, size: tuple[int, int]) -> None:
         codec, source = self._stream.codec_context, self._source.stream
         codec.width, codec.height = size
-        codec.pix_fmt = "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"  # which halves each side's colour
+        codec.pix_fmt = "yuv444p" if size[0] % 2 or size[1] % 2 else "yuv420p"  # yuv420p needs even sides
         codec.time_base = self._stream.time_base = self._source.time_base
         codec.colorspace, codec.color_range = Colorspace.ITU709, ColorRange.MPEG
         if ratio := source.sample_aspect_ratio:
             codec.sample_aspect_ratio = 1 / ratio if self._source.is_sideways else ratio
 
-    def _close_validly(self) -> None:
+    def _finish_file(self) -> None:
         with self._lock:
             if self.file.closed:
                 return
@@ -234,15 +243,19 @@ class VideoOutput(Output):
                 raise OSError(error.errno, error.strerror) from error
 
     def _keep_partial(self, error: BaseException) -> None:
-        """A full disk loses the frames that were still buffered, so count the ones that the file really holds."""
+        """Count the frames that the file really holds, and keep it.
+
+        A full disk loses those that were still buffered.
+        """
         if self.frames and not isinstance(error, KeyboardInterrupt):
             with suppress(OSError):
-                self._close_validly()
-            self._finished = self._finished._replace(frames=_whole_frames(str(self._draft)))
+                self._finish_file()
+            self._progress = self._progress._replace(frames=_whole_frames(str(self._temporary)))
         super()._keep_partial(error)
 
 
 def _whole_frames(path: str) -> int:
+    """Return the number of undamaged video frames in a file."""
     count = 0
     with suppress(av.FFmpegError), av.open(path) as container:
         for packet in container.demux(*container.streams.video):

@@ -1,4 +1,4 @@
-"""Tensors as phones, browsers and servers save them: text, JSON, ONNX test data and safetensors.
+"""Reads tensors as phones, browsers and servers save them: text, JSON, ONNX test data and safetensors.
 
 Each reader takes a file's bytes, and returns its arrays with their names. An array without a name has "".
 """
@@ -19,13 +19,15 @@ from detectpp.errors import InputError, about, naming_keys
 
 
 class Dumped(NamedTuple):
+    """One array from a file, and how much the file said about it."""
+
     name: str
     array: Array
-    has_type: bool = True  # or else the numbers were text, and the array is float64
-    has_shape: bool = True  # or else the shape is only that of the text's lines
+    has_type: bool = True  # if False, the numbers were text, and the array is float64
+    has_shape: bool = True  # if False, the shape is only that of the text's lines
 
 
-_MARKS = str.maketrans(dict.fromkeys(",;[](){}", " "))
+_SEPARATORS = str.maketrans(dict.fromkeys(",;[](){}", " "))
 _DATA_KEYS = ("data", "cpuData", "values")
 _TYPES = {"F": "f", "FP": "f", "FLOAT": "f", "I": "i", "INT": "i", "U": "u", "UINT": "u"}
 
@@ -38,7 +40,7 @@ def read_text(data: bytes) -> list[Dumped]:
             return read_json(data)
     if "." not in text and re.search(r",0[0-9]", text):
         raise InputError("has decimal commas; print the numbers with points, as the invariant culture or locale C does")
-    plain = text.translate(_MARKS)
+    plain = text.translate(_SEPARATORS)
     try:
         values = np.array(plain.split(), np.float64)
     except ValueError:
@@ -51,6 +53,7 @@ def read_text(data: bytes) -> list[Dumped]:
 
 
 def _not_a_number(text: str) -> InputError:
+    """Return an error that names the first word of the text that is not a number."""
     for number, line in enumerate(text.splitlines(), 1):
         for word in line.split():
             try:
@@ -64,17 +67,18 @@ def _not_a_number(text: str) -> InputError:
 def read_json(data: bytes) -> list[Dumped]:
     """Read nested arrays, an object of them by name, or a reply of Triton or TensorFlow Serving."""
     try:
-        found = list(_json_tensors(json.loads(data.decode("utf-8-sig")), ""))
+        tensors = list(_json_tensors(json.loads(data.decode("utf-8-sig")), ""))
     except json.JSONDecodeError as error:
         raise InputError(f"is not JSON: {error.msg} at line {error.lineno}") from error
     except RecursionError as error:
         raise InputError("is nested too deeply to be a tensor") from error
-    if not found:
+    if not tensors:
         raise InputError("holds no array of numbers; expected nested arrays, or objects with a shape and data")
-    return found
+    return tensors
 
 
 def _json_tensors(value: Any, name: str) -> Iterator[Dumped]:
+    """Yield the tensors in any JSON value."""
     if isinstance(value, dict):
         yield from _json_object(value, name)
     elif isinstance(value, list) and value and all(isinstance(member, dict) for member in value):
@@ -90,6 +94,7 @@ def _json_tensors(value: Any, name: str) -> Iterator[Dumped]:
 
 
 def _json_object(members: dict[str, Any], name: str) -> Iterator[Dumped]:
+    """Yield the tensors in a JSON object: a shape with data, a typed array, TensorFlow Serving's rows, or names."""
     shape, values = (
         members.get("shape", members.get("dims")),
         next(filter(None, map(members.get, _DATA_KEYS)), members.get("data")),
@@ -112,9 +117,12 @@ def _json_object(members: dict[str, Any], name: str) -> Iterator[Dumped]:
 
 
 def _numbers(value: Any) -> Array:
-    """JavaScript writes a typed array as an object with the keys 0, 1 and so on, and NaN as null."""
+    """Return a JSON array as float64.
+
+    JavaScript writes a typed array as an object with the keys 0, 1 and so on, and writes NaN as null.
+    """
     try:
-        members = [value[str(at)] for at in range(len(value))] if isinstance(value, dict) else value
+        members = [value[str(index)] for index in range(len(value))] if isinstance(value, dict) else value
         return np.array(members, np.float64)
     except (KeyError, TypeError, ValueError, OverflowError) as error:
         raise InputError("has an array that is not all numbers, or whose rows differ in length") from error
@@ -152,7 +160,7 @@ def read_protobuf(data: bytes) -> list[Dumped]:
         tensor = onnx.load_tensor_from_string(data)
         array = None if tensor.data_location == tensor.EXTERNAL else onnx.numpy_helper.to_array(tensor)
     except Exception as error:  # whose class depends on protobuf's version
-        raise InputError("is not an ONNX tensor; check that the file is whole, and no model") from error
+        raise InputError("is not an ONNX tensor; check that the file is complete, and is not a model") from error
     if array is None or (array.dtype.kind not in "fiu" and array.dtype.name != "bfloat16"):
         raise InputError("is an ONNX tensor without numbers of its own; expected floats or integers")
     name = tensor.name if isinstance(tensor.name, str) else ""
@@ -160,24 +168,25 @@ def read_protobuf(data: bytes) -> list[Dumped]:
 
 
 def read_safetensors(data: bytes) -> list[Dumped]:
+    """Read the tensors of a `.safetensors` file, sorted by name. BF16 is converted to float32."""
     import safetensors
 
     try:
         entries = safetensors.deserialize(data)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise InputError("is a damaged or cut .safetensors file; save it again") from error
-    found = []
+    tensors = []
     for name, entry in entries:
         values = entry["data"]
         if entry["dtype"] == "BF16":  # the upper half of a float32
             values = np.frombuffer(values, "<u2").astype("<u4") << 16
         with about(f"tensor {name}"):
-            found.append(
+            tensors.append(
                 Dumped(name, _with_shape(np.frombuffer(values, _dtype(entry["dtype"])), tuple(entry["shape"])))
             )
-    if not found:
+    if not tensors:
         raise InputError("holds no tensor")
-    return sorted(found, key=lambda each: (len(each.name), each.name))  # output2 before output10
+    return sorted(tensors, key=lambda tensor: (len(tensor.name), tensor.name))  # output2 before output10
 
 
 READERS: dict[str, Callable[[bytes], list[Dumped]]] = {
@@ -187,4 +196,4 @@ READERS: dict[str, Callable[[bytes], list[Dumped]]] = {
     ".csv": read_text,
     ".json": read_json,
 }
-"""By suffix. Of the kinds that a folder holds, only the first is read."""
+"""The reader for each suffix. If a folder holds several of these kinds, only the first kind listed here is read."""

@@ -1,4 +1,4 @@
-"""The shape, type and name of a tensor whose file has no header."""
+"""Describes tensors whose files have no header: their shape, type and name."""
 
 import math
 import re
@@ -18,20 +18,22 @@ DTYPES |= {"float": "float32", "half": "float16", "fp32": "float32", "fp16": "fl
 
 
 class RawForm(NamedTuple):
-    """What a headerless or flat tensor is. With a name, it is only for files of that name."""
+    """The shape and type of a headerless or flat tensor. If it has a name, it applies only to files of that name."""
 
     shape: Shape
     dtype: np.dtype[Any]
     name: str | None = None
-    is_stated: bool = True  # by the caller. An export's own forms are only for files that can be read no other way
+    is_stated: bool = True
+    """True if the user gave it. A form from an export's file is used only for files that can be read no other way."""
 
     @property
     def bytes(self) -> int:
+        """Return the size of the tensor's file."""
         return math.prod(self.shape) * self.dtype.itemsize
 
 
 def raw_forms(shapes: Sequence[str], dtypes: Sequence[str]) -> list[RawForm]:
-    """What `--shape` and `--dtype` say of each headerless tensor in a frame."""
+    """Return the form of each headerless tensor in a frame, from `--shape` and `--dtype`."""
     if dtypes and not shapes:
         raise InputError("`dtype` is for headerless files, which need `shape` too")
     if len(dtypes) not in (0, 1, len(shapes)):
@@ -40,14 +42,15 @@ def raw_forms(shapes: Sequence[str], dtypes: Sequence[str]) -> list[RawForm]:
     return list(map(RawForm, sizes, cycle(map(raw_dtype, dtypes or ["float32"]))))
 
 
-def is_named(found: str, name: str) -> bool:
-    """Whether a file's stem or an archive's key is this tensor's name, perhaps after a photo's.
+def is_named(stem: str, name: str) -> bool:
+    """Return True if a file's stem or an archive's key is this tensor's name, perhaps after a photo's name.
 
-    SDKs write the slashes and colons of a name as other marks.
+    Punctuation is ignored, because SDKs replace the slashes and colons of a name with other characters.
     """
-    found, name = (re.sub(r"[\W_]+", "_", each).strip("_") for each in (found, name))
-    return found == name or found.endswith(f"_{name}")
+    stem, name = (re.sub(r"[\W_]+", "_", text).strip("_") for text in (stem, name))
+    return stem == name or stem.endswith(f"_{name}")
 
 
 def raw_dtype(name: str) -> np.dtype[Any]:
+    """Return the little-endian NumPy type for a name such as "float16" or "fp16"."""
     return np.dtype(DTYPES[checks.choice("dtype", name.lower(), DTYPES)]).newbyteorder("<")

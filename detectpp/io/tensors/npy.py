@@ -1,4 +1,4 @@
-"""NumPy's `.npy` format, read and written as a stream: `numpy.load` cannot read a pipe."""
+"""Reads and writes NumPy's `.npy` format as a stream, because `numpy.load` cannot read a pipe."""
 
 import io
 import math
@@ -16,32 +16,32 @@ from detectpp.errors import InputError
 
 MAGIC = b"\x93NUMPY"
 MAX_BYTES = 4 * 2**30
-"""Of one array, and of all that an archive unpacks to."""
+"""The size limit for one array, and for everything that an archive unpacks to."""
 
 _USUAL_HEADER, _MAX_HEADER = 256, 10_000
 
 
 def read_arrays(file: io.BufferedIOBase, size: int | None, start: bytes = b"") -> Iterator[Array]:
-    """Each array in turn. `size` is the file's, if known, and `start` is what has been read of it."""
+    """Yield each array in a file. `size` is the file's size, if known. `start` has any bytes already read."""
     number = 0
     while magic := start + file.read(len(MAGIC) - len(start)):
         number, start = number + 1, b""
-        which = f"array {number}" if number > 1 else "the array"
+        array_name = f"array {number}" if number > 1 else "the array"
         if magic != MAGIC[: len(magic)]:
             raise InputError("is not a .npy file" if number == 1 else f"has other data after array {number - 1}")
-        shape, is_fortran, dtype = _header(file, which)
-        left = None if size is None else size - file.tell()
-        array = read_values(file, shape[::-1] if is_fortran else shape, dtype, left, which)
+        shape, is_fortran, dtype = _read_header(file, array_name)
+        bytes_left = None if size is None else size - file.tell()
+        array = read_values(file, shape[::-1] if is_fortran else shape, dtype, bytes_left, array_name)
         yield array.T if is_fortran else array
 
 
 def from_contents(contents: Array) -> Array | None:
-    """Return the array that these bytes of a file are, on the same memory. Return None for anything but just one."""
+    """Return the array in a file's bytes, without a copy. Return None unless they are one non-empty C-order array."""
     if contents[: len(MAGIC)].tobytes() != MAGIC:
         return None
     file = io.BytesIO(contents[len(MAGIC) : _USUAL_HEADER].tobytes())
     try:
-        shape, is_fortran, dtype = _header(file, "the array")
+        shape, is_fortran, dtype = _read_header(file, "the array")
     except InputError:
         return None
     values = contents[len(MAGIC) + file.tell() :]
@@ -50,10 +50,12 @@ def from_contents(contents: Array) -> Array | None:
     return values.view(dtype).reshape(shape)
 
 
-def _header(file: io.BufferedIOBase, which: str) -> tuple[Shape, bool, np.dtype[Any]]:
+def _read_header(file: io.BufferedIOBase, array_name: str) -> tuple[Shape, bool, np.dtype[Any]]:
+    """Read and check a header. Return the shape, True for Fortran order, and the type."""
+
     def read(count: int) -> bytes:
         if len(data := file.read(count)) < count:
-            raise InputError(f"ends in the header of {which}; save or send it again")
+            raise InputError(f"ends in the header of {array_name}; save or send it again")
         return data
 
     major, _ = read(2)
@@ -61,47 +63,53 @@ def _header(file: io.BufferedIOBase, which: str) -> tuple[Shape, bool, np.dtype[
     try:
         if major not in (1, 2, 3) or int.from_bytes(length, "little") > _MAX_HEADER:
             raise ValueError
-        shape, is_fortran, dtype = _parsed(major, length + read(int.from_bytes(length, "little")))
+        shape, is_fortran, dtype = _parse_header(major, length + read(int.from_bytes(length, "little")))
         if min(shape, default=0) < 0 or len(shape) > 32:
             raise ValueError
     except InputError:
         raise
     except (ValueError, TypeError, SyntaxError, RecursionError, IndexError, tokenize.TokenError) as error:
-        raise InputError(f"{which} has a damaged .npy header; save it again with numpy.save") from error
+        raise InputError(f"{array_name} has a damaged .npy header; save it again with numpy.save") from error
     if dtype.hasobject:
         raise InputError(
             "holds pickled objects, which are never loaded; save the arrays with numpy.savez(file, *arrays)"
         )
     if dtype.kind not in "fiub":
         raise InputError(f"holds {dtype} values; expected floats or integers")
-    return tuple(map(int, shape)), is_fortran, np.dtype(np.uint8) if dtype.kind == "b" else dtype  # as masks may be
+    if dtype.kind == "b":  # masks may be boolean
+        dtype = np.dtype(np.uint8)
+    return tuple(map(int, shape)), is_fortran, dtype
 
 
 @lru_cache(maxsize=64)
-def _parsed(major: int, header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
-    """Frames repeat their headers, and parsing one takes as long as decoding a small frame."""
+def _parse_header(major: int, header: bytes) -> tuple[Shape, bool, np.dtype[Any]]:
+    """Parse a header. It is cached: frames repeat their headers, and parsing is as slow as decoding a small frame."""
     parse = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-    with warnings.catch_warnings(action="ignore"):  # that Python 2 wrote the file
+    with warnings.catch_warnings(action="ignore"):  # NumPy warns if Python 2 wrote the file
         return parse(io.BytesIO(header))
 
 
-def read_values(file: io.BufferedIOBase, shape: Shape, dtype: np.dtype[Any], left: int | None, which: str) -> Array:
-    """An array's bytes. Nothing is allocated for one that the file cannot hold."""
+def read_values(
+    file: io.BufferedIOBase, shape: Shape, dtype: np.dtype[Any], bytes_left: int | None, array_name: str
+) -> Array:
+    """Read an array's values. If the file is too short for them, raise InputError before allocating memory."""
     needed = math.prod(shape) * dtype.itemsize
-    if left is None or needed <= left:
+    if bytes_left is None or needed <= bytes_left:
         if math.prod(filter(None, shape)) * dtype.itemsize > MAX_BYTES:
-            raise InputError(f"{which}, {dtype} {shape}, is past the limit of {MAX_BYTES >> 30} GiB; split the batch")
+            raise InputError(
+                f"{array_name}, {dtype} {shape}, is past the limit of {MAX_BYTES >> 30} GiB; split the batch"
+            )
         values = np.empty(needed, np.uint8)
-        left = file.readinto(values.data)
-        if left == needed:
+        bytes_left = file.readinto(values.data)
+        if bytes_left == needed:
             return values.view(dtype).reshape(shape)
     raise InputError(
-        f"ends in {which}: {dtype} {shape} needs {needed:,} bytes, and {left:,} came; save or send it again"
+        f"ends in {array_name}: {dtype} {shape} needs {needed:,} bytes, and {bytes_left:,} came; save or send it again"
     )
 
 
 def encode(array: Array) -> tuple[bytes, memoryview]:
-    """The header and the values."""
+    """Return an array's `.npy` header and its values."""
     array, header = np.ascontiguousarray(array), io.BytesIO()
     npy_format.write_array_header_1_0(header, npy_format.header_data_from_array_1_0(array))
     return header.getvalue(), array.reshape(-1).view(np.uint8).data
