@@ -1,10 +1,13 @@
-"""Annotated pictures. Lines and text suit each object's size, and a label gives way before it hides an object."""
+"""Draws detections on a photo.
+
+Lines and text scale with each object. A label is shortened or left out if it would hide an object.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageDraw
@@ -23,55 +26,103 @@ from detectpp.io.detections.records import Record
 _MASK_OPACITY = 0.45
 _SMALLEST_DOT = 3
 _SMALLEST_TEXT, _SMALLEST_TEXT_AT_4K = 10, 14
-_USUAL_SIDE = 520
+_REFERENCE_SIDE = 520
 """On a photo with sides of about this, a large object gets 2 px lines and 13 px text. Both grow with the photo."""
 _TEXT_PER_SIDE, _LINE_PER_SIDE = 1 / 7, 1 / 24
-"""For a smaller object, they are these shares of its side."""
+"""For a smaller object, the text size and the line width are these fractions of its side."""
 _LIMB_COLOURS = {"head": (255, 214, 10), "trunk": (255, 255, 255), "left": (48, 209, 88), "right": (255, 128, 40)}
 
 
+class _Objects(NamedTuple):
+    """What drawing needs to know about a record's detections. All but `best_first` have an item for each detection."""
+
+    best_first: list[int]  # the indices of those that are inside the picture, by descending score
+    boxes: Array  # whole pixels, clipped to the picture. The right and the bottom are just outside the box
+    sides: Array  # the square root of the area
+    colours: Sequence[Colour]
+    track_ids: list[Any]
+
+
 def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.Image:
-    """Draw a record's detections on its photo, in place if that is RGB, and return it. The best are drawn last."""
-    picture, found = photo if photo.mode == "RGB" else photo.convert("RGB"), record.found
+    """Draw a record's detections on its photo, and return it. An RGB photo is changed in place.
+
+    The highest scores are drawn last, so they are on top.
+    """
+    picture = photo if photo.mode == "RGB" else photo.convert("RGB")
     if record.are_rois:
         style = replace(style, caption=tuple(part for part in style.caption if part == "id"))
-    tracks = [_track_id(row) for row in record.other_rows or [{}] * len(found)]
-    colours = record.colours or style.colours(found, tracks)
-    corners = np.sort(found.xyxy.reshape(-1, 2, 2), 1)
-    shows = np.isfinite(corners).all((1, 2)) & (corners[:, 1] >= 0).all(1) & (corners[:, 0] <= picture.size).all(1)
-    best_first = [at for at in np.argsort(-found.scores, kind="stable").tolist() if shows[at]]
+    objects = _measure_objects(picture, record, style)
+    scale = math.sqrt(picture.width * picture.height) / _REFERENCE_SIDE
+    label_anchors = _draw_shapes(picture, record, objects, scale, style)
+    if style.caption:
+        _draw_labels(picture, record.found, objects, label_anchors, scale, style)
+    return picture
+
+
+def _measure_objects(picture: Image.Image, record: Record, style: Style) -> _Objects:
+    detections = record.found
+    track_ids = [_track_id(row) for row in record.other_rows or [{}] * len(detections)]
+    corners = np.sort(detections.xyxy.reshape(-1, 2, 2), 1)
+    is_inside = np.isfinite(corners).all((1, 2)) & (corners[:, 1] >= 0).all(1) & (corners[:, 0] <= picture.size).all(1)
+    best_first = [index for index in np.argsort(-detections.scores, kind="stable").tolist() if is_inside[index]]
     corners = np.nan_to_num(corners).clip(0, np.subtract(picture.size, 1)).round().astype(int)
     boxes = np.hstack([corners[:, 0], corners[:, 1] + 1])
-    extents = boxes[:, 2:] - boxes[:, :2] if found.obb is None else np.nan_to_num(np.abs(found.obb[:, 2:4]))
+    extents = boxes[:, 2:] - boxes[:, :2] if detections.obb is None else np.nan_to_num(np.abs(detections.obb[:, 2:4]))
     sides = np.sqrt(extents.astype(float).prod(1))
+    return _Objects(best_first, boxes, sides, record.colours or style.colours(detections, track_ids), track_ids)
 
-    scale = math.sqrt(picture.width * picture.height) / _USUAL_SIDE
-    lines = (sides * _LINE_PER_SIDE).clip(scale / 3, 2 * scale).round().clip(1).astype(int).tolist()
-    lines = lines if style.line_width is None else [style.line_width] * len(found)
-    for at in best_first[::-1] if record.has_masks else ():
-        _tint(picture, *_cropped_mask(record, at, picture), colours[at])
-    anchors = {}
-    for at in best_first[::-1]:
-        anchors[at] = _outline(picture, found, at, boxes[at], colours[at], lines[at])
-    for at in best_first[::-1] if found.keypoints is not None else ():
-        assert found.keypoints is not None
-        _keypoints(picture, found.keypoints[at], found.xyxy[at], colours[at], max(lines[at], 2))
 
+def _draw_shapes(
+    picture: Image.Image, record: Record, objects: _Objects, scale: float, style: Style
+) -> dict[int, Rectangle]:
+    """Draw the masks, then the boxes, then the keypoints. Return the rectangle that each label should touch."""
+    detections, colours, worst_first = record.found, objects.colours, objects.best_first[::-1]
+    if style.line_width is None:
+        widths = (objects.sides * _LINE_PER_SIDE).clip(scale / 3, 2 * scale).round().clip(1).astype(int).tolist()
+    else:
+        widths = [style.line_width] * len(detections)
+    if record.has_masks:
+        for index in worst_first:
+            _draw_mask(picture, *_cropped_mask(record, index, picture), colours[index])
+    label_anchors = {}
+    for index in worst_first:
+        label_anchors[index] = _draw_box(
+            picture, detections, index, objects.boxes[index], colours[index], widths[index]
+        )
+    if detections.keypoints is not None:
+        for index in worst_first:
+            _draw_keypoints(
+                picture, detections.keypoints[index], detections.xyxy[index], colours[index], max(widths[index], 2)
+            )
+    return label_anchors
+
+
+def _draw_labels(
+    picture: Image.Image,
+    detections: Detections,
+    objects: _Objects,
+    anchors: dict[int, Rectangle],
+    scale: float,
+    style: Style,
+) -> None:
+    """Give each object the best label for which there is room, and draw the labels."""
     smallest = style.text_size or min(max(round(2.5 * scale), _SMALLEST_TEXT), _SMALLEST_TEXT_AT_4K)
-    sizes = (sides * _TEXT_PER_SIDE).clip(smallest, style.text_size or max(13 * scale, smallest)).round().astype(int)
-    layout, tags = LabelPlacer(boxes[best_first], picture.size), []
-    for at in _labelling_order(found, best_first) if style.caption else ():
-        if layout.is_full and not style.all_labels:
+    largest = style.text_size or max(13 * scale, smallest)
+    sizes = (objects.sides * _TEXT_PER_SIDE).clip(smallest, largest).round().astype(int)
+    placer, labels = LabelPlacer(objects.boxes[objects.best_first], picture.size), []
+    for index in _labelling_order(detections, objects.best_first):
+        if placer.is_full and not style.all_labels:
             break
-        for text, size in _choices(found, at, tracks[at], (int(sizes[at]), smallest), style):
-            tag = _lettering(text, size, style.font)
-            if place := layout.place(tag.size, anchors[at], insist=style.all_labels):
-                tags.append((tag, place, colours[at]))
+        for text, size in _label_choices(
+            detections, index, objects.track_ids[index], (int(sizes[index]), smallest), style
+        ):
+            label = _label_image(text, size, style.font)
+            if place := placer.place(label.size, anchors[index], force=style.all_labels):
+                labels.append((label, place, objects.colours[index]))
                 break
-    for tag, place, colour in tags[::-1]:
+    for label, place, colour in labels[::-1]:
         picture.paste(colour, place)
-        picture.paste("black" if _is_light(colour) else "white", place, tag)
-    return picture
+        picture.paste("black" if _is_light(colour) else "white", place, label)
 
 
 def _is_light(colour: Colour) -> bool:
@@ -79,51 +130,59 @@ def _is_light(colour: Colour) -> bool:
 
 
 def _track_id(row: dict[str, Any]) -> Any:
-    """Trackers give null or -1 to an object that they do not follow."""
+    """Return a detection's track id, or None. Trackers give null or -1 to an object that they do not track."""
     track = row.get("track_id")
     track = int(track) if isinstance(track, float) and track.is_integer() else track
     return None if track == -1 else track
 
 
-def _labelling_order(found: Detections, best_first: list[int]) -> list[int]:
-    """The best of each class goes first, so that in a crowd each colour is named at least once."""
-    firsts = set({found.labels[at]: at for at in best_first[::-1]}.values())
-    return sorted(best_first, key=lambda at: at not in firsts)
+def _labelling_order(detections: Detections, best_first: list[int]) -> list[int]:
+    """Return the order in which objects get labels.
+
+    The best of each class goes first, so that each colour is named at least once in a crowded picture.
+    """
+    firsts = set({detections.labels[index]: index for index in best_first[::-1]}.values())
+    return sorted(best_first, key=lambda index: index not in firsts)
 
 
-def _choices(found: Detections, at: int, track: Any, sizes: tuple[int, int], style: Style) -> Iterator[tuple[str, int]]:
-    """Texts and sizes for a label, in order of preference: smaller text comes before fewer words."""
-    label, number = found.labels[at][:200], found.class_ids[at]
+def _label_choices(
+    detections: Detections, index: int, track: Any, sizes: tuple[int, int], style: Style
+) -> Iterator[tuple[str, int]]:
+    """Yield the texts and sizes for a label, best first. Smaller text is preferred to fewer words."""
+    label, number = detections.labels[index][:200], detections.class_ids[index]
     unnamed = f"#{number}" if track is None else f"class {number}"
     name, _ = lettered(unnamed if label == str(number) else label, unnamed, _SMALLEST_TEXT, style.font)
-    texts = style.wordings(name, found.scores[at], track)
-    for size in dict.fromkeys([sizes[0], sum(sizes) // 2, sizes[1]]) if texts else ():
+    texts = style.wordings(name, detections.scores[index], track)
+    if not texts:
+        return
+    for size in dict.fromkeys([sizes[0], sum(sizes) // 2, sizes[1]]):
         yield texts[0], size
     for text in texts[1:]:
         yield text, sizes[1]
 
 
 @lru_cache(maxsize=512)
-def _lettering(text: str, size: int, font: str | None) -> Image.Image:
-    """A label's letters, white on black, with its margins."""
+def _label_image(text: str, size: int, font: str | None) -> Image.Image:
+    """Return a label's text as an image, white on black, with margins."""
     text, face = lettered(text, "?", size, font)
     margin = round(size * 0.25)
-    tag = Image.new("L", (math.ceil(face.getlength(text)) + 2 * margin, round(size * 1.25)))
-    ImageDraw.Draw(tag).text((margin, round(size * 0.96)), text, 255, face, anchor="ls")
-    return tag
+    image = Image.new("L", (math.ceil(face.getlength(text)) + 2 * margin, round(size * 1.25)))
+    ImageDraw.Draw(image).text((margin, round(size * 0.96)), text, 255, face, anchor="ls")
+    return image
 
 
-def _cropped_mask(record: Record, at: int, picture: Image.Image) -> tuple[int, int, Array]:
+def _cropped_mask(record: Record, index: int, picture: Image.Image) -> tuple[int, int, Array]:
+    """Return the left and the top of a mask's bounding box, and the pixels in that box."""
     masks = record.found.masks
-    size = tuple(record.mask_codes[at]["size"]) if masks is None else masks.shape[1:]
+    size = tuple(record.mask_codes[index]["size"]) if masks is None else masks.shape[1:]
     if size != picture.size[::-1]:
         sizes = f"{geometry.size_text(size)}, but the picture is {picture.width}x{picture.height}"
         raise InputError(f"the masks of image {record.image} are {sizes}; check that it is the same picture")
-    return rle.cropped(record.mask_codes[at]) if masks is None else geometry.cropped(masks[at])
+    return rle.cropped(record.mask_codes[index]) if masks is None else geometry.cropped(masks[index])
 
 
-def _tint(picture: Image.Image, left: int, top: int, mask: Array, colour: Colour) -> None:
-    """Tint a mask, and give it a solid rim, which parts it from a neighbour of the same colour."""
+def _draw_mask(picture: Image.Image, left: int, top: int, mask: Array, colour: Colour) -> None:
+    """Tint a mask, and give it a solid edge, which separates it from a neighbour of the same colour."""
     if mask.size:
         padded = np.pad(mask, 1)
         inner = padded[:-2, 1:-1] & padded[2:, 1:-1] & padded[1:-1, :-2] & padded[1:-1, 2:]
@@ -131,36 +190,39 @@ def _tint(picture: Image.Image, left: int, top: int, mask: Array, colour: Colour
         picture.paste(colour, (left, top, left + mask.shape[1], top + mask.shape[0]), Image.fromarray(cover))
 
 
-def _outline(picture: Image.Image, found: Detections, at: int, box: Array, colour: Colour, line: int) -> Rectangle:
-    """Draw a box, and say what its label should touch: for an oriented one, its highest corner."""
+def _draw_box(
+    picture: Image.Image, detections: Detections, index: int, box: Array, colour: Colour, line_width: int
+) -> Rectangle:
+    """Draw a box, and return the rectangle that its label should touch. For an oriented box, that is its top corner."""
     left, top, right, bottom = box.tolist()
-    if found.obb is None or not np.isfinite(found.obb[at]).all():
-        if line:
-            ImageDraw.Draw(picture).rectangle((left, top, right - 1, bottom - 1), outline=colour, width=line)
+    if detections.obb is None or not np.isfinite(detections.obb[index]).all():
+        if line_width:
+            ImageDraw.Draw(picture).rectangle((left, top, right - 1, bottom - 1), outline=colour, width=line_width)
         return left, top, right, bottom
-    corners = geometry.oriented_corners(found.obb[at : at + 1])[0]
-    if line:
-        _stroke(picture, [(corners[side - 1], corners[side]) for side in range(4)], colour, line)
+    corners = geometry.oriented_corners(detections.obb[index : index + 1])[0]
+    if line_width:
+        _draw_lines(picture, [(corners[side - 1], corners[side]) for side in range(4)], colour, line_width)
     x, y = corners[corners[:, 1].argmin()].clip(0, picture.size).astype(int).tolist()
     return x, y, x, y
 
 
-def _keypoints(picture: Image.Image, keypoints: Array, box: Array, colour: Colour, line: int) -> None:
-    """A dot on each visible keypoint, and limbs between them if they are COCO's 17."""
+def _draw_keypoints(picture: Image.Image, keypoints: Array, box: Array, colour: Colour, line_width: int) -> None:
+    """Draw a dot on each visible keypoint, and the limbs between them if they are COCO's 17."""
     points, visible = keypoints[:, :2], keypoints[:, 2] >= VISIBLE
     # Dots shrink for a small object or many points, so that a distant face is not lost under its landmarks.
     spacing = math.sqrt(abs(float(box[2] - box[0]) * float(box[3] - box[1])) / max(len(points), 1))
-    dot = min(max(spacing / 5, _SMALLEST_DOT), 2 * line + 1)
-    for part, limbs in skeleton.LIMBS.items() if len(keypoints) == len(skeleton.NAMES) else ():
-        segments = [(points[a], points[b]) for a, b in limbs if visible[a] and visible[b]]
-        _stroke(picture, segments, _LIMB_COLOURS[part], min(line, dot / 2))
+    dot = min(max(spacing / 5, _SMALLEST_DOT), 2 * line_width + 1)
+    if len(keypoints) == len(skeleton.NAMES):
+        for part, limbs in skeleton.LIMBS.items():
+            segments = [(points[a], points[b]) for a, b in limbs if visible[a] and visible[b]]
+            _draw_lines(picture, segments, _LIMB_COLOURS[part], min(line_width, dot / 2))
     dots = [(point, point) for point in points[visible]]
-    _stroke(picture, dots, (255, 255, 255), dot + min(dot / 2, 2))
-    _stroke(picture, dots, colour, dot)
+    _draw_lines(picture, dots, (255, 255, 255), dot + min(dot / 2, 2))
+    _draw_lines(picture, dots, colour, dot)
 
 
-def _stroke(picture: Image.Image, segments: Sequence[tuple[Array, Array]], colour: Colour, width: float) -> None:
-    """Lines with round ends and smooth edges, which Pillow's own lack."""
+def _draw_lines(picture: Image.Image, segments: Sequence[tuple[Array, Array]], colour: Colour, width: float) -> None:
+    """Draw anti-aliased lines with round ends, which Pillow cannot do."""
     for start, end in np.array(segments, float).reshape(-1, 2, 2):
         low = np.floor(np.minimum(start, end) - width).clip(0, picture.size)
         high = np.ceil(np.maximum(start, end) + width).clip(0, picture.size)

@@ -1,4 +1,4 @@
-"""The colour of each class, which tables and pictures share. A table must not have to load Pillow for it."""
+"""Gives each class a colour, for tables and pictures. It does not import Pillow, so that tables start quickly."""
 
 import colorsys
 from typing import TypeAlias
@@ -7,12 +7,12 @@ Colour: TypeAlias = tuple[int, int, int]
 
 
 def colour_of(class_id: int) -> Colour:
-    """Hues a golden angle apart, so that the first classes differ most."""
+    """Return the colour of a class. Hues are a golden angle apart, so that the first classes differ most."""
     hue = (0.58 + class_id * 0.381966) % 1
     red, green, blue = colorsys.hsv_to_rgb(hue, (0.9, 0.75, 1.0)[class_id % 3], (1.0, 0.95, 0.82)[class_id % 3])
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
 def style_of(colour: Colour) -> str:
-    """The colour as rich spells it."""
+    """Return the colour as a style string for rich."""
     return "rgb({},{},{})".format(*colour)

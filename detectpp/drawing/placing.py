@@ -1,4 +1,4 @@
-"""Where labels go: against their boxes, apart from each other, and off the objects."""
+"""Places labels: next to their boxes, apart from each other, and where they hide little of any object."""
 
 from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
@@ -10,18 +10,20 @@ Rectangle: TypeAlias = tuple[int, int, int, int]
 """Left, top, right and bottom. The last two are just outside it."""
 
 MOST_HIDDEN = 0.15
-"""The share of any object's box that all the labels together may cover."""
-_MOST_OF_PICTURE = 0.12
-"""The share of the picture past which no more labels are added."""
-_RELUCTANCE = 0.01
-"""How much less a place must hide than the one before it, to be preferred. It keeps a video's labels steady."""
+"""The fraction of any object's box that all the labels together may cover."""
+_MAX_PICTURE_FRACTION = 0.12
+"""The fraction of the picture past which no more labels are added."""
+_POSITION_PENALTY = 0.01
+"""The cost added for each step down the order of preferred places. It keeps the labels of a video steady."""
 
 
-class _Option(NamedTuple):
+class _Candidate(NamedTuple):
+    """A possible place for a label, and what it would hide."""
+
     is_bad: bool
     cost: float
     place: Rectangle
-    hides: dict[int, float]  # a share of each object
+    hides: dict[int, float]  # the fraction that it hides of each object, by index
 
 
 class LabelPlacer:
@@ -34,46 +36,53 @@ class LabelPlacer:
         self._hidden = [0.0] * len(boxes)
         self._labels: list[Rectangle] = []
         self._label_index = BoxIndex()
-        self._room = _MOST_OF_PICTURE * size[0] * size[1]
+        self._area_left = _MAX_PICTURE_FRACTION * size[0] * size[1]
 
     @property
     def is_full(self) -> bool:
-        return self._room <= 0
+        """Return True if the labels already cover as much of the picture as is allowed."""
+        return self._area_left <= 0
 
-    def place(self, size: tuple[int, int], anchor: Rectangle, insist: bool = False) -> Rectangle | None:
-        """Take the best place for a label along `anchor`. If each hides too much, there is none, unless `insist`."""
-        if not insist and (size[0] > self._size[0] or size[1] > self._size[1]):
+    def place(self, size: tuple[int, int], anchor: Rectangle, force: bool = False) -> Rectangle | None:
+        """Reserve and return the best place for a label next to `anchor`.
+
+        Return None if every place hides too much. With `force`, always return a place.
+        """
+        if not force and (size[0] > self._size[0] or size[1] > self._size[1]):
             return None
-        best: _Option | None = None
+        best: _Candidate | None = None
         for number, place in enumerate(self._places(size, anchor)):
-            if best and not best.is_bad and best.cost <= _RELUCTANCE * number:
+            if best and not best.is_bad and best.cost <= _POSITION_PENALTY * number:
                 break  # no later place can be better
-            option = self._weigh(place, _RELUCTANCE * number, insist)
-            if option and (not best or option[:2] < best[:2]):
-                best = option
+            candidate = self._evaluate(place, _POSITION_PENALTY * number, force)
+            if candidate and (not best or candidate[:2] < best[:2]):
+                best = candidate
         if not best:
             return None
         self._labels.append(best.place)
         self._label_index.add(best.place)
-        for at, share in best.hides.items():
-            self._hidden[at] += share
-        self._room -= size[0] * size[1]
+        for index, share in best.hides.items():
+            self._hidden[index] += share
+        self._area_left -= size[0] * size[1]
         return best.place
 
-    def _weigh(self, place: Rectangle, cost: float, may_be_bad: bool) -> _Option | None:
-        """Return what a label would hide there. A place is bad if it has a label, or hides too much of an object."""
-        clash = sum(_shared(place, self._labels[at]) for at in self._label_index.near(place))
-        is_bad, hides = clash > 0, {}
-        for at in self._objects.near(place):
+    def _evaluate(self, place: Rectangle, cost: float, may_be_bad: bool) -> _Candidate | None:
+        """Return a place with its cost, or None if it is bad and that is not allowed.
+
+        A place is bad if it overlaps another label, or hides too much of an object.
+        """
+        label_overlap = sum(_intersection_area(place, self._labels[index]) for index in self._label_index.near(place))
+        is_bad, hides = label_overlap > 0, {}
+        for index in self._objects.near(place):
             if is_bad and not may_be_bad:
                 break
-            hides[at] = _shared(place, self._boxes[at]) / self._areas[at]
-            is_bad |= hides[at] + self._hidden[at] > MOST_HIDDEN
-        cost += sum(hides.values()) + clash / _shared(place, place)
-        return _Option(is_bad, cost, place, hides) if may_be_bad or not is_bad else None
+            hides[index] = _intersection_area(place, self._boxes[index]) / self._areas[index]
+            is_bad |= hides[index] + self._hidden[index] > MOST_HIDDEN
+        cost += sum(hides.values()) + label_overlap / _intersection_area(place, place)
+        return _Candidate(is_bad, cost, place, hides) if may_be_bad or not is_bad else None
 
     def _places(self, size: tuple[int, int], anchor: Rectangle) -> Iterator[Rectangle]:
-        """Yield in order of preference: above the box, inside its top, below it, and inside its bottom."""
+        """Yield the possible places, best first: above the box, inside its top, below it, and inside its bottom."""
         (width, height), (left, top, right, bottom) = size, anchor
         has_room_inside = right - left >= width and bottom - top > 2 * height
         for y in [top - height, top, bottom, bottom - height] if has_room_inside else [top - height, bottom]:
@@ -82,6 +91,6 @@ class LabelPlacer:
                 yield x, y, x + width, y + height
 
 
-def _shared(a: Rectangle, b: Rectangle) -> int:
+def _intersection_area(a: Rectangle, b: Rectangle) -> int:
     """Return the area that two rectangles have in common."""
     return max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)

@@ -1,4 +1,4 @@
-"""How detections are drawn: the user's choices, and the colour and words that they give each object."""
+"""The user's drawing options, and the colour and label text that they give each object."""
 
 import zlib
 from collections.abc import Sequence
@@ -16,7 +16,7 @@ _SHORTENED_NAMES = (12, 6)
 
 @dataclass(frozen=True)
 class Style:
-    """What is None is chosen for each object: sizes by its box, and colour by its track if it has one."""
+    """The drawing options. One that is None is chosen for each object: sizes by its box, colour by track or class."""
 
     caption: tuple[str, ...] = CAPTION_PARTS
     text_size: int | None = None
@@ -25,10 +25,10 @@ class Style:
     all_labels: bool = False
     font: str | None = None
 
-    def colours(self, found: Detections, ids: Sequence[Any]) -> list[Colour]:
-        """`ids` has each object's track id, or None."""
+    def colours(self, detections: Detections, ids: Sequence[Any]) -> list[Colour]:
+        """Return the colour of each detection. `ids` has each one's track id, or None."""
         colours = []
-        for row, (class_id, track) in enumerate(zip(found.class_ids.tolist(), ids, strict=True)):
+        for row, (class_id, track) in enumerate(zip(detections.class_ids.tolist(), ids, strict=True)):
             if track is not None and self.colour_by != "class":
                 colours.append(
                     colour_of(track % 2**24 if isinstance(track, int) else zlib.crc32(ascii(track).encode()))
@@ -38,7 +38,7 @@ class Style:
         return colours
 
     def wordings(self, name: str, score: float, track: Any) -> list[str]:
-        """What an object's label may say, longest first. The score goes first, and the track id last."""
+        """Return the possible texts of a label, longest first. The score is dropped first, and the track id last."""
         parts = {"id": "" if track is None else f"#{track}"[:40], "label": name, "score": f"{score:.2f}"}
         parts = {key: parts[key] for key in self.caption if parts[key]}
         choices = [parts, parts | {"score": ""}]
