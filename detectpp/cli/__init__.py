@@ -6,7 +6,10 @@ import sys
 
 
 def main() -> None:
-    """Most runs are short, and mostly imports. These settings must come before them."""
+    """Run the command line, and exit with its status.
+
+    Most runs are short and spend most of their time on imports, so these settings come before the imports.
+    """
     arguments = sys.argv[1:] or ["--help"]
     gc.set_threshold(10_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin against the device's
@@ -21,5 +24,5 @@ def main() -> None:
             status = run(arguments)
     except KeyboardInterrupt:
         status = 130
-    gc.freeze()  # spares the exit a search for garbage
+    gc.freeze()  # skips the garbage collection at exit
     sys.exit(status)

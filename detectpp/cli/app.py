@@ -1,4 +1,4 @@
-"""The application: its commands, and what becomes of a failure."""
+"""Builds the typer application from the table of commands, and turns failures into messages and exit statuses."""
 
 import os
 import sys
@@ -11,7 +11,7 @@ from detectpp.cli import console, signals, wildcards
 from detectpp.errors import DetectppError, InputError
 from detectpp.io import pipes
 
-_TO_BOXES, _DETECTIONS, _OPERATORS, _CHOICES = "Tensors to boxes", "Detections", "Operators", "What can be chosen"
+_TO_BOXES, _DETECTIONS, _OPERATORS, _CHOICES = "Tensors to boxes", "Detections", "Operators", "Devices and presets"
 COMMANDS = {
     "decode": ("decode", _TO_BOXES, "Turn any detector's tensors into boxes or a picture."),
     "region": ("decode", _TO_BOXES, "Turn anchor-based YOLO heads into boxes or a picture."),
@@ -31,7 +31,7 @@ COMMANDS = {
     "devices": ("devices", _CHOICES, "List the devices that --device can name."),
     "models": ("listings", _CHOICES, "List the presets, or print one as a model file to start from."),
 }
-"""Each command's module, its group in the help, and its docstring's first line, so that listing imports none."""
+"""Each command's module, its heading in the help, and its docstring's first line. `--help` then imports no command."""
 
 
 _UsageError: Any = typer.BadParameter.__base__  # which typer does not export
@@ -45,21 +45,21 @@ def _show_version(asked: bool) -> None:
         raise typer.Exit(console.say_version())
 
 
-def _top(
+def _main_options(
     version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
 ) -> None:
     """Raw object-detector tensors in, right boxes out."""
 
 
 def make_app(only: str | None = None) -> typer.Typer:
-    """The application. With the name of a command, only that one is imported and built."""
+    """Return the typer application. If `only` is the name of a command, import and build only that command."""
     app = typer.Typer(
         add_completion=only not in COMMANDS,
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "token_normalize_func": lambda n: _ALIASES.get(n, n)},
         epilog="Example: detectpp decode output.npy --model yolov8 --image photo.jpg -o boxes.png",
     )
-    app.callback()(_top)
+    app.callback()(_main_options)
     if only in ("--help", "-h") and "_DETECTPP_COMPLETE" not in os.environ:  # a shell that completes needs the options
         for name, (_, panel, summary) in COMMANDS.items():
             app.command(name, help=summary, rich_help_panel=panel)(lambda: None)
@@ -70,21 +70,25 @@ def make_app(only: str | None = None) -> typer.Typer:
 
 
 def _add_command(app: typer.Typer, name: str) -> None:
+    """Import a command, and add it. The "Example:" at the end of its docstring becomes the last line of its help."""
     from detectpp.cli.options import as_command
 
     module, panel, _ = COMMANDS[name]
     function = getattr(import_module(f"detectpp.cli.{module}"), name)
     text, _, example = function.__doc__.partition("Example:")
+    # Typer keeps a docstring's line breaks, which would leave ragged lines in a narrow terminal.
+    text = "\n\n".join(" ".join(paragraph.split()) for paragraph in text.split("\n\n"))
     epilog = f"Example: {' '.join(example.split())}"
     app.command(name, help=text, epilog=epilog, rich_help_panel=panel)(as_command(function))
 
 
 def _with_notes(message: str, error: BaseException) -> str:
-    """The message, and what was added to the error on its way here, such as where the finished frames are."""
+    """Return the message followed by the error's notes, such as where the finished frames were kept."""
     return "; ".join([message, *getattr(error, "__notes__", ())])
 
 
 def _prepare_for_work() -> None:
+    """Silence NumPy's floating-point warnings, and tell the devices that this process is short-lived."""
     import numpy as np
 
     from detectpp.devices import expect_short_run
@@ -94,7 +98,7 @@ def _prepare_for_work() -> None:
 
 
 def run(arguments: list[str]) -> int:
-    """Run a command, and make one line and an exit status of any failure."""
+    """Run a command and return its exit status. Report any failure as one line on stderr."""
     for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
         if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its place
             setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))

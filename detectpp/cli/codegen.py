@@ -1,4 +1,4 @@
-"""`codegen`: writes a stand-alone decoder for a model."""
+"""The `codegen` command, which writes a stand-alone decoder for a model."""
 
 import logging
 from collections.abc import Iterator
@@ -33,19 +33,20 @@ from detectpp.streams.frames import FileFrame
 
 log = logging.getLogger("detectpp")
 
-_MOST_IMAGES = 200
-_ANY_PHOTO = (480, 640)
+_MAX_IMAGES = 200
+_FALLBACK_PHOTO_SIZE = (480, 640)
 
 
 def codegen(
     tensors: Annotated[
-        list[str] | None, argument("A frame with some objects in it. A pinned --model needs none.", "TENSOR")
+        list[str] | None,
+        argument("Tensors of a frame that has some objects. Not needed with a pinned --model.", "TENSOR"),
     ] = None,
     model: ModelName = None,
     *,
-    language: Annotated[str, choice("What to write it in", list(PRINTERS), "--language")],
+    language: Annotated[str, choice("Language of the decoder", list(PRINTERS), "--language")],
     output: Annotated[
-        str, option("The folder for the decoder, its demo and its self-test.", "--output", "-o", metavar="DIR")
+        str, option("Output folder for the decoder, its demo and its self-test.", "--output", "-o", metavar="DIR")
     ],
     overwrite: Overwrite = False,
     classes: Classes,
@@ -62,7 +63,7 @@ def codegen(
 ) -> None:
     """Write a small decoder in C, JavaScript or Python that needs no detectpp.
 
-    The model is worked out as by decode, with the same options. The frame becomes a self-test.
+    It reads the tensors as decode does, and takes the same options. The frame becomes the decoder's self-test.
 
     Example: detectpp codegen output.npy --model yolov8 --language c -o decoder/
     """
@@ -86,53 +87,67 @@ def codegen(
 
 
 def _from_pinned_file(decoder: Decoder) -> Program:
+    """Return the program for a pinned model file, which needs no frame."""
     spec = decoder.models[0]
     if not spec.pinned:
         raise InputError("give a frame's tensors, or as `model` a pinned file, which 'detectpp inspect -o' writes")
     if spec.pinned.is_dynamic:  # a decoder is for one size, which is that of the pinned tensors
         spec = with_options(spec, {"input_size": spec.input_size})
     assert spec.pinned
-    outputs = [Output(each.name, each.shape, each.dtype) for each in spec.pinned.tensors]
-    blanks = [arrays.stored("a tensor", np.zeros(each.shape, each.dtype)) for each in outputs]
-    return Program(pinned.reading_of(spec, Frame(blanks, [each.name for each in outputs])), outputs)
+    outputs = [Output(tensor.name, tensor.shape, tensor.dtype) for tensor in spec.pinned.tensors]
+    blanks = [arrays.stored("a tensor", np.zeros(tensor.shape, tensor.dtype)) for tensor in outputs]
+    return Program(pinned.reading_of(spec, Frame(blanks, [tensor.name for tensor in outputs])), outputs)
 
 
 def _from_frames(decoder: Decoder, frames: Iterator[FileFrame], pictures: Pictures) -> tuple[Program, Example]:
-    """Decode the frames, and take the image with most objects among those that prove their reading."""
+    """Decode the frames, and return the program and its self-test.
+
+    The self-test is the image with the most objects, among the frames whose reading is proved.
+    """
     best: tuple[Detections, int, FileFrame, Reading] | None = None
     images = 0
     for file in frames:
         with about(file.frame.source):
-            results, reading = _decoded(decoder, file, partial(_photo_sizes, pictures, file, images))
-        for image, found in enumerate(results if decoder.has_proved(reading) else ()):
-            if not best or len(found) > len(best[0]):
-                best = found, image, file, reading
-        if (images := images + len(results)) >= _MOST_IMAGES:
+            results, reading = _decode_frame(decoder, file, partial(_photo_sizes, pictures, file, images))
+        if decoder.has_proved(reading):
+            for image, detections in enumerate(results):
+                if not best or len(detections) > len(best[0]):
+                    best = detections, image, file, reading
+        images += len(results)
+        if images >= _MAX_IMAGES:
             break
     if not best:
         raise InputError("no frame has shown how to read this model; give one with some objects in it")
-    found, image, file, reading = best
-    if any(each.choices != reading.choices for each in decoder.proved_readings):
+    detections, image, file, reading = best
+    if any(proved.choices != reading.choices for proved in decoder.proved_readings):
         raise InputError("the frames are of different models or exports; give those of one")
     outputs = outputs_of(file.frame, reading)
     with about(file.frame.source):
         program = Program(reading, outputs)
-        photo = found.image_size or (program.mask and program.mask.only_photo) or reading.input_size or _ANY_PHOTO
-        found = decoder.decode(file.frame, lambda batch: [photo] * batch).results[image]
+        photo = (
+            detections.image_size
+            or (program.mask and program.mask.only_photo)
+            or reading.input_size
+            or _FALLBACK_PHOTO_SIZE
+        )
+        detections = decoder.decode(file.frame, lambda batch: [photo] * batch).results[image]
     tensors = [
-        np.array_split(np.ravel(tensor), program.batch)[image].astype(own.dtype)
-        for tensor, own in zip(file.frame.tensors, outputs, strict=True)
+        np.array_split(np.ravel(tensor), program.batch)[image].astype(output.dtype)
+        for tensor, output in zip(file.frame.tensors, outputs, strict=True)
     ]
-    return program, Example(tensors, photo, found)
+    return program, Example(tensors, photo, detections)
 
 
-def _decoded(decoder: Decoder, file: FileFrame, photos: Photos) -> Decoded:
-    """Decode a frame. Boxes in fractions need some photo to lie on, though the generated code takes any."""
+def _decode_frame(decoder: Decoder, file: FileFrame, photos: Photos) -> Decoded:
+    """Decode a frame. If normalised boxes need a photo size and none is given, use a fallback size.
+
+    The generated code works for any size, so the choice affects only the self-test.
+    """
     try:
         return decoder.decode(file.frame, photos)
     except InputError:
         with suppress(InputError):
-            decoded = decoder.decode(file.frame, lambda batch: [size or _ANY_PHOTO for size in photos(batch)])
+            decoded = decoder.decode(file.frame, lambda batch: [size or _FALLBACK_PHOTO_SIZE for size in photos(batch)])
             if decoded.reading.needs_no_size:
                 return decoded
         raise

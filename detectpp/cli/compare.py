@@ -1,4 +1,4 @@
-"""`compare`."""
+"""The `compare` command, which compares two sets of detections box by box."""
 
 import json
 import logging
@@ -10,7 +10,16 @@ from typing import Annotated, Any
 import numpy as np
 
 from detectpp.cli import console
-from detectpp.cli.options import Headerless, Running, Space, argument, choice, option
+from detectpp.cli.options import (
+    STORED_SPACE_DEFAULTS,
+    Headerless,
+    Running,
+    Space,
+    argument,
+    choice,
+    help_defaults,
+    option,
+)
 from detectpp.cli.outputs import Outputs
 from detectpp.cli.pictures import Pictures
 from detectpp.cli.stored import categories_of
@@ -32,39 +41,73 @@ _PANEL = "Tolerances"
 _NOTHING = Detections(np.empty((0, 4), np.float32), np.empty(0, np.float32), np.empty(0, np.int32), [])
 
 
+@help_defaults(**STORED_SPACE_DEFAULTS)
 def compare(
-    a: Annotated[str, argument("What is trusted: detections as jsonl, json, npy or COCO results.", "A")],
-    b: Annotated[str, argument("What is under test.", "B")],
+    a: Annotated[str, argument("Reference detections: jsonl, json, npy or COCO results.", "A")],
+    b: Annotated[str, argument("Detections to test against A.", "B")],
     match_iou: Annotated[
-        float, option("Boxes that overlap less are different objects.", metavar="IOU", panel=_PANEL)
+        float, option("Minimum IoU for two boxes to be paired as the same object.", metavar="IOU", panel=_PANEL)
     ] = 0.5,
-    min_iou: Annotated[float, option("A pair that overlaps less has drifted.", metavar="IOU", panel=_PANEL)] = 0.9,
-    score_drift: Annotated[float, option("As has one whose scores differ more.", metavar="SCORE", panel=_PANEL)] = 0.05,
+    min_iou: Annotated[
+        float, option("Minimum IoU of a pair. Below it, the pair has drifted.", metavar="IOU", panel=_PANEL)
+    ] = 0.9,
+    score_drift: Annotated[
+        float, option("Largest allowed score difference in a pair.", metavar="SCORE", panel=_PANEL)
+    ] = 0.05,
     keypoint_drift: Annotated[
-        float, option("Or whose keypoints move more, over its size.", metavar="SHARE", panel=_PANEL)
+        float,
+        option(
+            "Largest allowed keypoint distance in a pair, as a fraction of the box's size.",
+            metavar="FRACTION",
+            panel=_PANEL,
+        ),
     ] = 0.05,
     ignore_below: Annotated[
-        float, option("Pass over lone boxes with a lower score.", metavar="SCORE", panel=_PANEL)
+        float, option("Score below which a missing or extra box is ignored.", metavar="SCORE", panel=_PANEL)
     ] = 0,
-    allow: Annotated[int, option("How many differences still pass.", metavar="N", min=0, panel=_PANEL)] = 0,
-    format: Annotated[str, choice("Of the report", ("table", "json"), "--format", panel="Output")] = "table",
+    allow: Annotated[
+        int, option("Number of differences allowed before the exit status is 1.", metavar="N", min=0, panel=_PANEL)
+    ] = 0,
+    format: Annotated[str, choice("Report format", ("table", "json"), "--format", panel="Output")] = "table",
     output: Annotated[
         str | None,
-        option("Draw the difference: a .png, .jpg or folder/.", "--output", "-o", metavar="FILE", panel="Output"),
+        option(
+            "Picture of the differences to write: a .png, a .jpg or a folder/.",
+            "--output",
+            "-o",
+            metavar="FILE",
+            panel="Output",
+        ),
     ] = None,
     tensors: Annotated[
-        bool, option("A and B are dumps: files or folders of tensors.", "--tensors", panel="Tensors")
+        bool, option("Compare tensors: A and B are files or folders of them.", "--tensors", panel="Tensors")
     ] = False,
     max_error: Annotated[
-        float | None, option("The RMS error that passes, over A's RMS.", metavar="0.05", panel="Tensors")
+        float | None,
+        option(
+            "Largest allowed RMS error, as a fraction of A's RMS. "
+            "Default: 0.05, but a detector's outputs are judged by their objects.",
+            metavar="FRACTION",
+            panel="Tensors",
+        ),
     ] = None,
     model: Annotated[
         str | None,
-        option("Whose outputs they are, if A does not show that.", "--model", "-m", metavar="MODEL", panel="Tensors"),
+        option(
+            "Model that produced the tensors. Default: identified from A.",
+            "--model",
+            "-m",
+            metavar="MODEL",
+            panel="Tensors",
+        ),
     ] = None,
     quant: Annotated[
         list[str] | None,
-        option("Of integer tensors; once, or once for each. Or it is fitted.", metavar="SCALE,ZERO", panel="Tensors"),
+        option(
+            "Scale and zero point of integer tensors: one for all, or one each. Default: fitted.",
+            metavar="SCALE,ZERO",
+            panel="Tensors",
+        ),
     ] = None,
     *,
     headerless: Headerless,
@@ -74,14 +117,14 @@ def compare(
 ) -> int:
     """Compare two sets of detections, box by box, or two dumps, tensor by tensor.
 
-    Boxes are missing from B, extra in B, relabelled or drifted. If any are, or if one side lacks an image, the exit
-    status is 1. Images pair by their source's name where they can, and otherwise by number.
+    It reports boxes that are missing from B, extra in B, relabelled or drifted. If there are any, or if one side lacks
+    an image, the exit status is 1. Images are paired by their source's name if possible, and otherwise by number.
 
     Example: detectpp compare float.jsonl int8.jsonl --min-iou 0.8 --image photo.jpg -o difference.png
     """
     limits = {"match_iou": match_iou, "min_iou": min_iou, "score_drift": score_drift, "ignore_below": ignore_below}
     limits["keypoint_drift"] = keypoint_drift
-    within = Tolerances(**{name: checks.fraction(name, value) for name, value in limits.items()})
+    tolerances = Tolerances(**{name: checks.fraction(name, value) for name, value in limits.items()})
     checks.choice("format", format, ("table", "json"))
     if a == b == STANDARD:
         raise InputError("A and B cannot both come from stdin; name a file for one")
@@ -90,35 +133,54 @@ def compare(
 
         if output or pictures.paths or allow or ignore_below or match_iou != Tolerances().match_iou:
             raise InputError("`tensors` has no picture and pairs no boxes; leave out the options for those")
-        most = None if max_error is None else checks.not_negative("max_error", max_error)
-        limits_of_dumps = Limits(most, within)
-        return compare_tensors((a, b), headerless.forms, quant or (), model, limits_of_dumps, format, running.quiet)
+        if max_error is not None:
+            max_error = checks.not_negative("max_error", max_error)
+        tensor_limits = Limits(max_error, tolerances)
+        return compare_tensors((a, b), headerless.forms, quant or (), model, tensor_limits, format, running.quiet)
     if quant or model or headerless.shape or headerless.dtype:
         raise InputError("`model`, `quant`, `shape` and `dtype` describe dumps; to compare those, add `tensors`")
+    report = _compare_detections((a, b), tolerances, allow, output, pictures, space, running)
+    console.say(json.dumps(report, indent=2) + "\n" if format == "json" else _tables(report))
+    return int(not report["passed"])
+
+
+def _picture_output(output: str | None, pictures: Pictures) -> Outputs:
+    """Return the output for the picture of the differences. It has no target if no picture was asked for."""
     if pictures.image and not output:
         raise InputError("to draw the difference on `image`, name the picture with -o, such as -o difference.png")
     drawing = Outputs([output] if output else [])
     if output and not drawing.are_pictures:
         raise InputError(f"{output}: -o names the picture, a .png, .jpg or folder/; redirect stdout to keep the report")
+    return drawing
 
-    pairing = _pairing(a, b, pictures)
-    images, everything = [], []
-    with drawing.opened(Guard([a, b, *pictures.paths]), pictures, live=False) as draw:
+
+def _compare_detections(
+    paths: tuple[str, str],
+    tolerances: Tolerances,
+    allow: int,
+    output: str | None,
+    pictures: Pictures,
+    space: Space,
+    running: Running,
+) -> dict[str, Any]:
+    """Compare two files of detections, draw the differences if there is an `output`, and return the report."""
+    drawing = _picture_output(output, pictures)
+    pairing = _pairing(*paths, pictures)
+    images, all_matches = [], []
+    with drawing.opened(Guard([*paths, *pictures.paths]), pictures, live=False) as draw:
         for pair in console.counted(pairing.pairs, len(pairing.pairs), "images", not running.quiet):
-            ours, theirs = _in_one_space(*pair, (a, b), pictures, space)
-            matches = match_boxes(ours, theirs, within)
-            differences = [_described(match, ours.found, theirs.found) for match in matches if match.kind != "same"]
-            images.append({"image": ours.image, "source": ours.source, **_summary(matches), "differences": differences})
-            everything += matches
-            draw([_as_picture(ours, theirs.found, matches)] if output else [])
+            a, b = _in_one_space(*pair, paths, pictures, space)
+            matches = match_boxes(a, b, tolerances)
+            differences = [_match_json(match, a.found, b.found) for match in matches if match.kind != "same"]
+            images.append({"image": a.image, "source": a.source, **_summary(matches), "differences": differences})
+            all_matches += matches
+            draw([_as_picture(a, b.found, matches)] if output else [])
     unpaired = {
         key: [{"image": record.image, "source": record.source} for record in records]
         for key, records in (("only_in_a", pairing.only_in_a), ("only_in_b", pairing.only_in_b))
     }
     passed = sum(len(image["differences"]) for image in images) <= allow and not any(unpaired.values())
-    report = {"passed": passed, "overall": _summary(everything), **unpaired, "images": images}
-    console.say(json.dumps(report, indent=2) + "\n" if format == "json" else _tables(report))
-    return int(not passed)
+    return {"passed": passed, "overall": _summary(all_matches), **unpaired, "images": images}
 
 
 def _read(path: str, pictures: Pictures) -> list[Record]:
@@ -128,16 +190,20 @@ def _read(path: str, pictures: Pictures) -> list[Record]:
 
 
 def _in_categories(records: list[Record], pictures: Pictures) -> list[Record]:
-    """The records with their classes numbered as `--format coco` would, to go beside COCO results."""
+    """Return the records with their classes numbered as `--format coco` does, for comparison with COCO results."""
     categories, numbered = categories_of(pictures.album.categories), []
     for record in records:
-        found = record.found
-        ids = [categories.of(*one, record) for one in zip(found.class_ids.tolist(), found.labels, strict=True)]
-        numbered.append(replace(record, found=replace(found, class_ids=np.array(ids, np.int32)), has_ids=True))
+        detections = record.found
+        ids = [
+            categories.of(class_id, label, record)
+            for class_id, label in zip(detections.class_ids.tolist(), detections.labels, strict=True)
+        ]
+        numbered.append(replace(record, found=replace(detections, class_ids=np.array(ids, np.int32)), has_ids=True))
     return numbered
 
 
 def _pairing(a: str, b: str, pictures: Pictures) -> Pairing:
+    """Read the files A and B, and pair their images."""
     sides = [_read(path, pictures) for path in (a, b)]
     if any(records[0].coco_id is not None for records in sides):
         sides = [_in_categories(records, pictures) for records in sides]
@@ -148,32 +214,37 @@ def _pairing(a: str, b: str, pictures: Pictures) -> Pairing:
 
 
 def _in_one_space(
-    ours: Record, theirs: Record, paths: tuple[str, str], pictures: Pictures, space: Space
+    record_a: Record, record_b: Record, paths: tuple[str, str], pictures: Pictures, space: Space
 ) -> tuple[Record, Record]:
-    """Two records of one image, on its photo. Both take A's number and name, by which the photo is found."""
-    identity: dict[str, Any] = {"image": ours.image, "source": ours.source or theirs.source}
-    identity |= {"coco_id": ours.coco_id, "photo_name": ours.photo_name or theirs.photo_name}
+    """Return two records of one image in the same pixels. Both get A's number and name, which select the photo."""
+    identity: dict[str, Any] = {"image": record_a.image, "source": record_a.source or record_b.source}
+    identity |= {"coco_id": record_a.coco_id, "photo_name": record_a.photo_name or record_b.photo_name}
     with about(name_of(paths[0])):
-        ours = pictures.placed(replace(ours, **identity), space)
+        record_a = pictures.placed(replace(record_a, **identity), space)
     with about(name_of(paths[1])):
-        theirs = pictures.placed(replace(theirs, **identity), space)
-    return _beside(ours, theirs.found), _beside(theirs, ours.found)
+        record_b = pictures.placed(replace(record_b, **identity), space)
+    return _in_pixels_of(record_a, record_b.found), _in_pixels_of(record_b, record_a.found)
 
 
-def _beside(record: Record, other: Detections) -> Record:
-    """The record in the pixels that `other` is in: moved onto the photo, if only `other` knows its size."""
-    found = record.found
-    if other.image_size and not found.image_size and found.input_size and found.resize:
-        record = record.on_photo(other.image_size, found.input_size, found.resize)
+def _in_pixels_of(record: Record, other: Detections) -> Record:
+    """Return the record in the same pixels as `other`. It is mapped to the photo if only `other` knows that size."""
+    detections = record.found
+    if other.image_size and not detections.image_size and detections.input_size and detections.resize:
+        record = record.on_photo(other.image_size, detections.input_size, detections.resize)
         if other.is_clipped:
             record.found.clip()
-    elif found.canvas and other.canvas not in (None, found.canvas) and bool(found.image_size) == bool(other.image_size):
-        sizes = " and ".join(size_text(size) for size in (found.canvas, other.canvas) if size)
+    elif (
+        detections.canvas
+        and other.canvas not in (None, detections.canvas)
+        and bool(detections.image_size) == bool(other.image_size)
+    ):
+        sizes = " and ".join(size_text(size) for size in (detections.canvas, other.canvas) if size)
         raise InputError(f"the boxes are in pictures of {sizes}; decode both for the same photo")
     return record
 
 
 def _summary(matches: Sequence[Match]) -> dict[str, Any]:
+    """Return the number of matches of each kind, and statistics of their IoU and drift."""
     ious = [match.iou for match in matches if match.iou is not None]
     drifts = np.nan_to_num([abs(match.score_drift) for match in matches if match.score_drift is not None], posinf=1)
     summary: dict[str, Any] = {kind: sum(match.kind == kind for match in matches) for kind in KINDS}
@@ -185,12 +256,19 @@ def _summary(matches: Sequence[Match]) -> dict[str, Any]:
     return summary
 
 
-def _described(match: Match, a: Detections, b: Detections) -> dict[str, Any]:
-    def row(found: Detections, at: int | None) -> dict[str, Any] | None:
-        if at is None:
+def _match_json(match: Match, a: Detections, b: Detections) -> dict[str, Any]:
+    """Return one difference as it appears in the JSON report."""
+
+    def row(detections: Detections, index: int | None) -> dict[str, Any] | None:
+        if index is None:
             return None
-        score, *box = numbers(np.append(found.scores[at], found.xyxy[at]))
-        return {"class_id": int(found.class_ids[at]), "label": found.labels[at], "score": score, "box": box}
+        score, *box = numbers(np.append(detections.scores[index], detections.xyxy[index]))
+        return {
+            "class_id": int(detections.class_ids[index]),
+            "label": detections.labels[index],
+            "score": score,
+            "box": box,
+        }
 
     moved = {} if match.keypoint_drift is None else {"keypoint_drift": round(match.keypoint_drift, 6)}
     iou = match.iou and round(match.iou, 6)
@@ -198,13 +276,13 @@ def _described(match: Match, a: Detections, b: Detections) -> dict[str, Any]:
 
 
 def _as_picture(record: Record, b: Detections, matches: Sequence[Match]) -> Record:
-    """B's boxes, and those that only A has, coloured by what happened to each."""
+    """Return a record to draw: B's boxes and those that only A has, coloured by the kind of match."""
     rows = [(record.found, match.a) if match.b is None else (b, match.b) for match in matches]
-    parts = [_NOTHING, *(found[at] for found, at in rows)]
+    parts = [_NOTHING, *(detections[index] for detections, index in rows)]
     labels = []
     for match, part in zip(matches, parts[1:], strict=True):
-        was = f"{record.found.labels[match.a]} > " if match.kind == "relabelled" and match.a is not None else ""
-        labels.append(part.labels[0] if match.kind == "same" else f"{match.kind}: {was}{part.labels[0]}")
+        old_label = f"{record.found.labels[match.a]} > " if match.kind == "relabelled" and match.a is not None else ""
+        labels.append(part.labels[0] if match.kind == "same" else f"{match.kind}: {old_label}{part.labels[0]}")
     xyxy, scores, ids = (
         np.concatenate([getattr(part, name) for part in parts]) for name in ("xyxy", "scores", "class_ids")
     )
@@ -225,53 +303,48 @@ def _title(image: dict[str, Any]) -> str:
 
 
 def _tables(report: dict[str, Any]) -> str:
-    def figure(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
-
-    def side(row: dict[str, Any] | None) -> str:
-        return f"{row['label']} {row['score']:.3f}" if row else "-"
-
+    """Return the report as text: the differences, the totals, and the images that one side lacks."""
     has_keypoints = "max_keypoint_drift" in report["overall"]
-    moved = [">keypoint drift"] * has_keypoints
-    differences = [
-        (
-            *(one["kind"], _title(image), side(one["a"]), side(one["b"]), figure(one["iou"])),
-            *[figure(one.get("keypoint_drift"))] * has_keypoints,
-            *map("{:.0f}".format, box),
-        )
-        for image in report["images"]
-        for one in image["differences"]
-        for box in [(one["b"] or one["a"])["box"]]
-    ]
-    styles = [style_of(_COLOURS[row[0]]) for row in differences]
-    listed = [image for image in report["images"] if len(report["images"]) > 1 and image["differences"]]
-    totals = [
-        (
-            _title(one),
-            *(one[kind] for kind in KINDS),
-            *(figure(one[key]) for key in ("mean_iou", "min_iou", "max_score_drift")),
-            *[figure(one.get("max_keypoint_drift"))] * has_keypoints,
-        )
-        for one in [*listed, {"image": f"all {len(report['images'])}", **report["overall"]}]
-    ]
-    lacking = [
-        console.plain(f"{lacks} lacks image {_title(image)}") + "\n"
-        for lacks, key in (("B", "only_in_a"), ("A", "only_in_b"))
+    missing_images = "".join(
+        console.plain(f"{side} lacks image {_title(image)}") + "\n"
+        for side, key in (("B", "only_in_a"), ("A", "only_in_b"))
         for image in report[key]
-    ]
-    is_terminal = sys.stdout.isatty()
-    return (
-        console.table(
-            ("what", "image", "A", "B", ">IoU", *moved, ">x1", ">y1", ">x2", ">y2"),
-            differences,
-            is_terminal,
-            "",
-            styles,
-        )
-        + "\n" * bool(differences)
-        + console.table(
-            ("image", *(f">{kind}" for kind in KINDS), ">mean IoU", ">min IoU", ">drift", *moved), totals, is_terminal
-        )
-        + "\n" * bool(lacking)
-        + "".join(lacking)
     )
+    parts = [_differences_table(report, has_keypoints), _totals_table(report, has_keypoints), missing_images]
+    return "\n".join(filter(None, parts))
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3f}"
+
+
+def _differences_table(report: dict[str, Any], has_keypoints: bool) -> str:
+    columns = ["what", "image", "A", "B", ">IoU"]
+    if has_keypoints:
+        columns.append(">keypoint drift")
+    rows = []
+    for image in report["images"]:
+        for difference in image["differences"]:
+            a, b = difference["a"], difference["b"]
+            captions = [f"{side['label']} {side['score']:.3f}" if side else "-" for side in (a, b)]
+            row = [difference["kind"], _title(image), *captions, _figure(difference["iou"])]
+            if has_keypoints:
+                row.append(_figure(difference.get("keypoint_drift")))
+            rows.append(row + [f"{value:.0f}" for value in (b or a)["box"]])
+    styles = [style_of(_COLOURS[row[0]]) for row in rows]
+    return console.table([*columns, ">x1", ">y1", ">x2", ">y2"], rows, sys.stdout.isatty(), styles=styles)
+
+
+def _totals_table(report: dict[str, Any], has_keypoints: bool) -> str:
+    """Return a table with a row for all images, after one for each image that differs if there are several images."""
+    headings = {"mean_iou": ">mean IoU", "min_iou": ">min IoU", "max_score_drift": ">drift"}
+    if has_keypoints:
+        headings["max_keypoint_drift"] = ">keypoint drift"
+    images = report["images"]
+    summaries = [image for image in images if image["differences"]] if len(images) > 1 else []
+    summaries.append({"image": f"all {len(images)}", **report["overall"]})
+    rows = [
+        (_title(summary), *(summary[kind] for kind in KINDS), *(_figure(summary.get(key)) for key in headings))
+        for summary in summaries
+    ]
+    return console.table(("image", *(f">{kind}" for kind in KINDS), *headings.values()), rows, sys.stdout.isatty())

@@ -1,4 +1,7 @@
-"""What people read: notes and errors on stderr, and tables. Users' text is never taken for markup or escapes."""
+"""Prints what people read: notes and errors on stderr, tables and progress bars.
+
+Text from users is never interpreted as markup or as terminal escape codes.
+"""
 
 import io
 import logging
@@ -24,25 +27,26 @@ _OPTIONS = {"score_threshold": "score", "iou_threshold": "iou", "return_indices"
 
 
 def plain(text: object) -> str:
-    """Text with its control characters written out."""
+    """Return the text with its control characters escaped."""
     if (shown := str(text)).isprintable():
         return shown
     return "".join(c if c.isprintable() or c in "\u200c\u200d\u3000\xa0" else ascii(c)[1:-1] for c in shown)
 
 
 def option(key: str) -> str:
+    """Return the command-line option for a library keyword, such as `--iou` for `iou_threshold`."""
     return "--" + _OPTIONS.get(key, key).replace("_", "-")
 
 
 def respelled(message: str) -> str:
-    """A message from the library, with its parameters as options."""
+    """Return a library message with each backticked keyword replaced by its option."""
     return plain(re.sub(r"(?<![^ ])`([a-z_]+)`", lambda match: option(match[1]), message))
 
 
 def say(text: str) -> None:
-    """Write to stdout: in a terminal's own encoding, and otherwise in UTF-8, as all other outputs are.
+    """Write text to stdout: in the terminal's encoding on a terminal, and otherwise in UTF-8.
 
-    A reader that has gone changes no exit status.
+    A closed pipe is ignored, so it does not change the exit status.
     """
     encoding = sys.stdout.encoding if sys.stdout.isatty() else "utf-8"
     with suppress(BrokenPipeError), about("stdout"):
@@ -51,6 +55,7 @@ def say(text: str) -> None:
 
 
 def say_version() -> int:
+    """Print the version, and return the exit status."""
     say(f"detectpp {__version__}\n")
     return finish(0)
 
@@ -65,17 +70,21 @@ def finish(status: int) -> int:
 
 
 def fail(message: str, status: int) -> int:
+    """Print an error line on stderr, and return `status`."""
     print(f"detectpp: {respelled(message)}", file=sys.stderr)
     return status
 
 
 class _Notes(logging.Handler):
+    """A log handler that prints each message as one line on stderr."""
+
     def emit(self, record: logging.LogRecord) -> None:
         kind = "warning: " if record.levelno >= logging.WARNING else ""
         print(f"detectpp: {kind}{respelled(record.getMessage())}", file=sys.stderr)
 
 
 def show_notes(quiet: bool) -> None:
+    """Send the library's log to stderr. With `quiet`, send only errors."""
     log = logging.getLogger("detectpp")
     log.handlers = [_Notes()]
     log.setLevel(logging.ERROR if quiet else logging.INFO)
@@ -99,11 +108,15 @@ def table(
     if max(sum(widths) + 2 * (len(widths) - 1), cell_len(plain(title))) > console.width:
         return _folded_table(console, columns, cells, title, styles)
     text = _styled(console, plain(title), "dim") + "\n" if title else ""
-    for at, line in enumerate(lines):
+    for row_number, line in enumerate(lines):
         parts = []
-        for place, (name, cell, width) in enumerate(zip(columns, line, widths, strict=True)):
+        for column_number, (name, cell, width) in enumerate(zip(columns, line, widths, strict=True)):
             space = " " * (width - cell_len(cell))
-            style = "bold" if not at else styles[at - 1] if styles and not place else ""
+            style = ""
+            if row_number == 0:
+                style = "bold"
+            elif styles and column_number == 0:
+                style = styles[row_number - 1]
             shown = _styled(console, cell, style)
             parts.append(space + shown if name.startswith(">") else shown + space)
         text += "  ".join(parts).rstrip(" ") + "\n"
@@ -119,6 +132,7 @@ def _console(is_terminal: bool) -> "Console":
 
 @lru_cache(maxsize=1024)
 def _styled(console: "Console", text: str, style: str) -> str:
+    """Return the text with the escape codes for a style, if the console is a terminal."""
     if not (style and console.is_terminal):
         return text
     with console.capture() as captured:
@@ -129,15 +143,15 @@ def _styled(console: "Console", text: str, style: str) -> str:
 def _folded_table(
     console: "Console", columns: Sequence[str], rows: Sequence[Sequence[str]], title: str, styles: Sequence[str]
 ) -> str:
-    """Return a table that is too wide for the terminal, with its cells folded. This takes rich far longer."""
+    """Return a table that is too wide for the terminal, with its cells wrapped. This is far slower than `table`."""
     from rich.table import Table
     from rich.text import Text
 
     grid = Table(box=None, pad_edge=False, header_style="bold")
     for name in columns:
         grid.add_column(name.lstrip(">"), justify="right" if name.startswith(">") else "left", overflow="fold")
-    for at, (first, *rest) in enumerate(rows):
-        grid.add_row(Text(first, styles[at] if styles else ""), *map(Text, rest))
+    for index, (first, *rest) in enumerate(rows):
+        grid.add_row(Text(first, styles[index] if styles else ""), *map(Text, rest))
     with console.capture() as captured:
         if title:
             console.print(Text(plain(title), "dim"))
@@ -148,7 +162,7 @@ def _folded_table(
 
 @contextmanager
 def reporting(profile: Profile) -> Iterator[None]:
-    """Show the profile when the block ends."""
+    """Print the profile on stderr when the `with` statement ends."""
     start = perf_counter()
     yield
     total = perf_counter() - start
@@ -161,12 +175,12 @@ def reporting(profile: Profile) -> Iterator[None]:
 
 
 def with_progress(items: Sequence[T], is_wanted: bool) -> Iterator[T]:
-    """The items, with a bar on a terminal if they are many."""
+    """Yield the items. On a terminal, show a progress bar if there are many."""
     return counted(items, len(items), "files", is_wanted and len(items) >= 8)
 
 
 def counted(items: Iterable[T], total: int | None, unit: str, is_wanted: bool) -> Iterator[T]:
-    """The items, with a bar on a terminal. `total` is how many are expected, if that is known."""
+    """Yield the items, with a progress bar on a terminal. `total` is the expected number, if it is known."""
     if not is_wanted or not sys.stderr.isatty():
         yield from items
         return

@@ -1,4 +1,4 @@
-"""`decode` and `region`: tensors to boxes, through one pipeline."""
+"""The `decode` and `region` commands, which turn tensors into boxes through one pipeline."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from detectpp import ops
 from detectpp.cli import console
 from detectpp.cli.model_options import Anchors, Classes, Force, ModelName, Rows, Storage, TensorsPerFrame, model_keys
-from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, option
+from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, help_defaults, option
 from detectpp.cli.outputs import Outputs, tensor_output
 from detectpp.cli.pictures import Pictures
 from detectpp.core import arrays, checks
@@ -31,7 +31,12 @@ from detectpp.tiling.tile_frames import TiledPhotos
 
 Tiles = Annotated[
     str | None,
-    option("The windows of a large photo, with a frame for each.", "--tiles", metavar="JSON", panel="The picture"),
+    option(
+        "The tiles.json from `detectpp tiles`. Each frame is then one tile, and their detections are joined.",
+        "--tiles",
+        metavar="JSON",
+        panel="The picture",
+    ),
 ]
 
 
@@ -55,14 +60,15 @@ def decode(
 ) -> None:
     """Turn any detector's tensors into boxes or a picture.
 
-    An option overrides the model. What neither says is worked out from the shapes and values, and so is the model
-    itself where they prove it. If the values contradict the model or an option, the error suggests a fix.
+    An option overrides the model. Anything that neither gives is inferred from the tensors' shapes and values. Without
+    --model, the model is identified too, if the values prove it. If the values contradict the model or an option,
+    decoding stops with an error that suggests a fix.
 
     Example: detectpp decode output.npy --model yolov8 --image photo.jpg -o boxes.png
     """
     options = model_keys(tensors, classes, space, filtering, storage, rows, anchors)
     tiled = None
-    if tiles is not None:  # the cap is the photo's: on a tile, it could drop a piece of an object
+    if tiles is not None:  # `max_detections` is for the whole photo: on a tile, it could drop a piece of an object
         tiled = TiledPhotos(
             tiles,
             pictures.photo_named,
@@ -75,6 +81,7 @@ def decode(
     _run(decoder, tensors, inputs, tensors_per_frame, headerless, pictures, outputs, running, tiled)
 
 
+@help_defaults(model="none, and then --anchors is required")
 def region(
     tensors: Tensors,
     model: ModelName = None,
@@ -82,10 +89,13 @@ def region(
     classes: Classes,
     anchors: Anchors,
     activations: Annotated[
-        bool, option("Write the region layer's own tensor, not boxes.", "--activations", panel="The layer alone")
+        bool,
+        option("Write the region layer's output tensor instead of boxes.", "--activations", panel="Region layer only"),
     ] = False,
-    num: Annotated[int | None, option("The number of anchors.", metavar="N", panel="The layer alone")] = None,
-    coords: Annotated[int, option("The numbers in a box.", metavar="N", panel="The layer alone")] = 4,
+    num: Annotated[
+        int | None, option("Number of anchors in a head. Default: the model's.", metavar="N", panel="Region layer only")
+    ] = None,
+    coords: Annotated[int, option("Number of coordinates in a box.", metavar="N", panel="Region layer only")] = 4,
     pictures: Pictures,
     space: Space,
     outputs: Outputs,
@@ -104,18 +114,18 @@ def region(
     """
     options = model_keys(tensors, classes, space, filtering, storage, anchors)
     if activations:
-        layer = _layer(model, options, num) | {"coords": coords, "device": running.device}
-        return _activate(tensors, layer, headerless, outputs)
+        layer = _region_parameters(model, options, num) | {"coords": coords, "device": running.device}
+        return _write_activations(tensors, layer, headerless, outputs)
     if not model and "anchors" not in options:
         raise InputError("the anchors are not known; give `model`, or `anchors`")
     decoder = Decoder(model, device=running.device, force=force, **options)
-    (described,) = decoder.models
-    if not described.has_anchors:
+    (spec,) = decoder.models
+    if not spec.has_anchors:
         raise InputError(f"{model} has no anchor heads; use `detectpp decode` for it")
     if coords != 4:
         checks.refuse("coords", coords, "4 for boxes; others need `activations`")
-    if num not in (None, len(described.anchors)):
-        checks.refuse("num", num, f"{len(described.anchors)}, the number of `anchors`")
+    if num not in (None, len(spec.anchors)):
+        checks.refuse("num", num, f"{len(spec.anchors)}, the number of `anchors`")
     _run(decoder, tensors, [model], tensors_per_frame, headerless, pictures, outputs, running)
 
 
@@ -130,6 +140,7 @@ def _run(
     running: Running,
     tiled: TiledPhotos | None = None,
 ) -> None:
+    """Decode every frame, and write its records to the outputs. `count` is the number of tensors in a frame."""
     forms = headerless.forms or decoder.candidates.raw_forms
     files = tensor_files.list_files(paths, forms)
     sources = names.sources_for(files)
@@ -137,41 +148,41 @@ def _run(
         files = tiled.in_order(files, pictures.album.index)
     else:
         pictures.expect(files)
-    read = [*tensor_files.inside(files), *other_inputs, *decoder.candidates.files, *pictures.paths, outputs.font]
+    inputs = [*tensor_files.inside(files), *other_inputs, *decoder.candidates.files, *pictures.paths, outputs.font]
     fills_terminal = sys.stdout.isatty() and STANDARD in (outputs.output or [STANDARD])
-    watched = partial(console.with_progress, is_wanted=not running.quiet and not fills_terminal)
-    with outputs.opened(Guard(read), pictures, any(map(is_live, files))) as write:
-        first, one_model = 0, _OneModel()
-        for frame in read_frames(files, forms, decoder.candidates, count, watched):
+    with_progress = partial(console.with_progress, is_wanted=not running.quiet and not fills_terminal)
+    with outputs.opened(Guard(inputs), pictures, any(map(is_live, files))) as write:
+        first_image, same_model = 0, _SameModelCheck()
+        for frame in read_frames(files, forms, decoder.candidates, count, with_progress):
             records: list[Record] = []
             source = sources[frame.paths[0]]
             try:
                 with about(frame.frame.source):
-                    records.extend(
-                        tiled.records(decoder, frame, source)
-                        if tiled
-                        else _records(decoder, frame, source, first, pictures, one_model)
-                    )
+                    if tiled:
+                        records.extend(tiled.records(decoder, frame, source))
+                    else:
+                        records.extend(_records(decoder, frame, source, first_image, pictures, same_model))
             except InputError:
                 if records:  # the photos that a batch completed before it failed
                     write(records)
                 raise
             if records or not tiled:
                 write(records)
-            first += len(records)
+            first_image += len(records)
         if tiled:
             tiled.check_ended()
         if (tiled and not tiled.are_named) or all(pictures.are_in_order([file]) for file in files):
-            pictures.check_all_used(first)
+            pictures.check_all_used(first_image)
 
 
-class _OneModel:
-    """Refuses a frame that is of another model than those before it, as an old result among the dumps would be."""
+class _SameModelCheck:
+    """Checks that all frames are of one model. This catches an old result that was left among the dumps."""
 
     def __init__(self) -> None:
         self._first: Reading | None = None
 
     def check(self, reading: Reading) -> None:
+        """Raise InputError if this reading is of another model than the first one."""
         first = self._first = self._first or reading
         if reading.binding.is_list and not first.binding.is_list:
             raise InputError(
@@ -185,8 +196,9 @@ class _OneModel:
 
 
 def _records(
-    decoder: Decoder, frame: FileFrame, source: str, first: int, pictures: Pictures, one_model: _OneModel
+    decoder: Decoder, frame: FileFrame, source: str, first: int, pictures: Pictures, same_model: _SameModelCheck
 ) -> Iterator[Record]:
+    """Decode one frame, and yield a record for each image. `first` is the number of its first image in the run."""
     photos: dict[int, Sequence[Photo | None]] = {}  # by the number of images, which the reading decides
 
     def sizes(batch: int) -> list[Size | None]:
@@ -196,14 +208,14 @@ def _records(
 
     results, reading = decoder.decode(frame.frame, sizes)
     if any(results) and not decoder.force:
-        one_model.check(reading)
-    for at, (found, photo) in enumerate(zip(results, photos[len(results)], strict=True)):
+        same_model.check(reading)
+    for index, (detections, photo) in enumerate(zip(results, photos[len(results)], strict=True)):
         shown = photo.title if photo and pictures.are_in_order(frame.paths) else source
-        yield Record(first + at, shown, found, photo, reading.names)
+        yield Record(first + index, shown, detections, photo, reading.names)
 
 
-def _layer(name: str | None, options: dict[str, Any], num: int | None) -> dict[str, Any]:
-    """The parameters of `ops.region`, from the options and any model."""
+def _region_parameters(name: str | None, options: dict[str, Any], num: int | None) -> dict[str, Any]:
+    """Return the parameters of `ops.region`, from the options and the model, if there is one."""
     counts = {len(checks.items(mask)) for mask in options.get("mask", ())}
     layer = {"classes": options.get("classes"), "softmax": options.get("softmax"), "num": num}
     if name or "anchors" in options:
@@ -225,7 +237,8 @@ def _layer(name: str | None, options: dict[str, Any], num: int | None) -> dict[s
     return layer | {"layout": options.get("layout", "auto")}
 
 
-def _activate(paths: list[str], layer: dict[str, Any], headerless: Headerless, outputs: Outputs) -> None:
+def _write_activations(paths: list[str], layer: dict[str, Any], headerless: Headerless, outputs: Outputs) -> None:
+    """Run only the region layer on each tensor, and write the results."""
     if len(outputs.output or ()) > 1 or outputs.format not in (None, "npy"):
         raise InputError("`activations` writes one stream of .npy tensors; give at most one -o, and no `format`")
     files = tensor_files.list_files(paths, headerless.forms)

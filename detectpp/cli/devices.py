@@ -1,4 +1,4 @@
-"""`devices`."""
+"""The `devices` command, which lists, checks and installs OpenCL devices."""
 
 import os
 import sys
@@ -14,9 +14,11 @@ if TYPE_CHECKING:
 
 
 def devices(
-    check: Annotated[bool, option("Run every operator on each device, against the reference.", "--check")] = False,
+    check: Annotated[
+        bool, option("Test each device: run every operator, and compare with the NumPy reference.", "--check")
+    ] = False,
     install: Annotated[
-        bool, option("Download a current CPU driver into your data folder, where later runs find it.", "--install")
+        bool, option("Download an OpenCL driver for the CPU into your data folder, for later runs.", "--install")
     ] = False,
 ) -> int:
     """List the devices that --device can name.
@@ -31,8 +33,8 @@ def devices(
     for index, device in enumerate(discovery.listed()):
         faults = _faults(device, check)
         failed |= bool(faults)
-        sound = f"ok: {len(cases.CHECKS)} checks agree with numpy" if check else "ok"
-        rows.append((index, device.kind, device.name, device.driver, "; ".join(faults) or sound))
+        ok_text = f"ok: {len(cases.CHECKS)} checks agree with numpy" if check else "ok"
+        rows.append((index, device.kind, device.name, device.driver, "; ".join(faults) or ok_text))
     if not rows:
         console.fail(discovery.why_none("cpu"), 0)
     reference = ("numpy", "cpu", "the reference, without OpenCL", "NumPy", "ok")
@@ -41,6 +43,7 @@ def devices(
 
 
 def _install() -> None:
+    """Download the CPU driver, or raise DeviceError with another way to get one."""
     from detectpp.devices.drivers import installed
 
     if other_way := installed.other_way():

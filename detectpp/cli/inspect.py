@@ -1,4 +1,4 @@
-"""`inspect`."""
+"""The `inspect` command, which reports what some tensors are and how to decode them."""
 
 import json
 import sys
@@ -32,9 +32,15 @@ def inspect(
     context: typer.Context,
     tensors: Tensors,
     model: ModelName = None,
-    format: Annotated[str, choice("Of the report", ("table", "json"), "--format")] = "table",
+    format: Annotated[str, choice("Report format", ("table", "json"), "--format")] = "table",
     output: Annotated[
-        str | None, option("Write a pinned model file, or with - print it.", "--output", "-o", metavar="MODEL.toml")
+        str | None,
+        option(
+            "Pinned model file to write, or - to print it instead of the report.",
+            "--output",
+            "-o",
+            metavar="MODEL.toml",
+        ),
     ] = None,
     *,
     classes: Classes,
@@ -53,7 +59,7 @@ def inspect(
 
     It examines up to 200 images. With --image, it also checks where the boxes fall. With -o, it writes a pinned model
     file, which holds every choice and the options given here, so that decode needs only the photo. Given an export's
-    file in place of tensors, it shows what that knows.
+    file (such as an .onnx) instead of tensors, it shows that file's inputs, outputs and metadata.
 
     Example: detectpp inspect dumps/ --model yolov8 -o model.toml
     """
@@ -67,7 +73,7 @@ def inspect(
     files = list_files(tensors, forms)
     pictures.expect(files)
     report = Report(models)
-    paths = _weigh(report, read_frames(files, forms, models, tensors_per_frame), pictures)
+    paths = _add_frames(report, read_frames(files, forms, models, tensors_per_frame), pictures)
     next_command = NextCommand(context, sys.argv[2:])
     data = _as_data(report, paths[report.frame.source], next_command)
     try:
@@ -80,17 +86,20 @@ def inspect(
             data["commands"] = [next_command.with_pinned_file(output)]
     finally:
         if output != STANDARD:
-            console.say(json.dumps(data, indent=2) + "\n" if format == "json" else _text(data))
+            console.say(json.dumps(data, indent=2) + "\n" if format == "json" else _report_text(data))
 
 
-def _weigh(report: Report, frames: Iterator[FileFrame], pictures: Pictures) -> dict[str, list[str]]:
-    """Add frames to the report, and return the files of each source. Only a failure of the first ends the command."""
+def _add_frames(report: Report, frames: Iterator[FileFrame], pictures: Pictures) -> dict[str, list[str]]:
+    """Add frames to the report, and return the files of each frame by its source.
+
+    An error in the first frame is raised. An error in a later frame becomes a fault in the report.
+    """
     paths: dict[str, list[str]] = {}
     try:
-        for frame, own in frames:
+        for frame, frame_paths in frames:
             with about(frame.source):
-                report.add(frame, partial(_photo_size, pictures, own, report.images))
-            paths[frame.source] = own
+                report.add(frame, partial(_photo_size, pictures, frame_paths, report.images))
+            paths[frame.source] = frame_paths
             if report.images >= MOST_IMAGES:
                 break
     except InputError as error:
@@ -106,15 +115,18 @@ def _photo_size(pictures: Pictures, paths: list[str], first: int, image: int, ba
 
 
 def _as_data(report: Report, paths: list[str], next_command: NextCommand) -> dict[str, Any]:
+    """Return the report as `--format json` prints it."""
     summary = report.summary()
-    commands = [next_command.with_options(each) for each in summary.choices.values() if each is not None]
+    commands = [next_command.with_options(options) for options in summary.choices.values() if options is not None]
     return {
         "images": report.images,
         "tensors": [
-            _tensor(tensor, paths[at % len(paths)]) | {"axes": summary.axes[at]}
-            for at, tensor in enumerate(report.frame.tensors)
+            _tensor(tensor, paths[index % len(paths)]) | {"axes": summary.axes[index]}
+            for index, tensor in enumerate(report.frame.tensors)
         ],
-        "readings": [each | {"evidence": list(map(console.respelled, each["evidence"]))} for each in summary.readings],
+        "readings": [
+            reading | {"evidence": list(map(console.respelled, reading["evidence"]))} for reading in summary.readings
+        ],
         "model": summary.model,
         "choices": list(summary.choices),
         "histogram": summary.histogram and {"edges": SCORE_EDGES, "counts": summary.histogram},
@@ -130,6 +142,7 @@ def _finding(finding: Finding) -> dict[str, Any]:
 
 
 def _tensor(array: Array, path: str) -> dict[str, Any]:
+    """Return a tensor's source, shape, type and range of finite values."""
     finite = array[np.isfinite(array)]
     return {
         "source": name_of(path),
@@ -140,21 +153,24 @@ def _tensor(array: Array, path: str) -> dict[str, Any]:
     }
 
 
-def _text(report: dict[str, Any]) -> str:
+def _report_text(report: dict[str, Any]) -> str:
+    """Return the report as tables and lines of text."""
+
     def table(columns: Sequence[str], rows: Sequence[Sequence[object]], styles: Sequence[str] = ()) -> str:
         return console.table(columns, rows, sys.stdout.isatty(), styles=styles)
 
     tensors = [
         (
-            one["source"],
-            f"{one['dtype']} {tuple(one['shape'])}",
-            "-" if one["min"] is None else f"{one['min']:.4g} to {one['max']:.4g}",
-            "; ".join(one["axes"] or ["not known"]),
+            tensor["source"],
+            f"{tensor['dtype']} {tuple(tensor['shape'])}",
+            "-" if tensor["min"] is None else f"{tensor['min']:.4g} to {tensor['max']:.4g}",
+            "; ".join(tensor["axes"] or ["not known"]),
         )
-        for one in report["tensors"]
+        for tensor in report["tensors"]
     ]
     readings = [
-        (one["model"], one["support"], "; ".join(one["evidence"]) or "the shapes fit") for one in report["readings"]
+        (reading["model"], reading["support"], "; ".join(reading["evidence"]) or "the shapes fit")
+        for reading in report["readings"]
     ]
     styles = ["green" if name in report["choices"] else "dim" for name, *_ in readings]
     parts = [
@@ -165,8 +181,8 @@ def _text(report: dict[str, Any]) -> str:
         counts = report["histogram"]["counts"]
         lengths = np.ceil(30 * np.log1p(counts) / np.log1p(max(*counts, 1))).astype(int)
         bars = [
-            (f"{SCORE_EDGES[at]:.2f} to {SCORE_EDGES[at + 1]:.2f}", counts[at], "█" * lengths[at])
-            for at in range(len(counts))
+            (f"{SCORE_EDGES[index]:.2f} to {SCORE_EDGES[index + 1]:.2f}", counts[index], "█" * lengths[index])
+            for index in range(len(counts))
         ]
         parts.append(table(("best score", ">rows", "(log scale)"), bars))
     lines = [f"fault: {fault['message']}" for fault in report["faults"]]

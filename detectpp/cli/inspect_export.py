@@ -1,4 +1,4 @@
-"""`inspect` of an export's own file."""
+"""Shows what an export's own file says about the model, for `inspect model.onnx`."""
 
 import json
 import os
@@ -14,7 +14,7 @@ from detectpp.models.exported import SUFFIXES, has_export_suffix, read_export
 from detectpp.models.exported.facts import ExportFile
 from detectpp.models.exported.graph import Port
 
-_MOST_LABELS = 8
+_MAX_LABELS_SHOWN = 8
 
 
 def holds_export(path: str) -> bool:
@@ -29,13 +29,14 @@ def holds_export(path: str) -> bool:
 
 
 def show_export(path: str, format: str) -> None:
+    """Print the inputs, outputs and facts of an export's file, as tables or as JSON."""
     file = read_export(path)
     facts = _facts(file)
     if format == "json":
         ports = {side: [port._asdict() for port in getattr(file, side)] for side in ("inputs", "outputs")}
         return console.say(json.dumps({"files": list(map(str, file.paths)), **ports, "facts": facts}, indent=2) + "\n")
     ports_rows = [*(_row("input", port) for port in file.inputs), *(_row("output", port) for port in file.outputs)]
-    fact_rows = [(name, _shown(value)) for name, value in facts.items()]
+    fact_rows = [(name, _value_text(value)) for name, value in facts.items()]
     parts = [
         console.table(("", "tensor", "type", "quant"), ports_rows, sys.stdout.isatty()),
         console.table(("fact", "value"), fact_rows, sys.stdout.isatty()),
@@ -45,9 +46,13 @@ def show_export(path: str, format: str) -> None:
 
 
 def _facts(file: ExportFile) -> dict[str, Any]:
+    """Return what the file states about the model, by name."""
     facts = {"task": file.task, **file.options, "finished_list": file.has_nms or None}
     facts["input_size"] = size_text(facts["input_size"]) if "input_size" in facts else "dynamic, or not stated"
-    facts["labels"] = facts["labels"].names if "labels" in facts else "damaged" if file.has_damaged_labels else None
+    if "labels" in facts:
+        facts["labels"] = facts["labels"].names
+    elif file.has_damaged_labels:
+        facts["labels"] = "damaged"
     return {name: value for name, value in facts.items() if value is not None}
 
 
@@ -56,8 +61,8 @@ def _row(side: str, port: Port) -> tuple[str, ...]:
     return side, port.name, f"{port.dtype or '?'} {port.shape_text}", quant
 
 
-def _shown(value: Any) -> str:
+def _value_text(value: Any) -> str:
     if not isinstance(value, tuple):
         return "yes" if value is True else str(value)
-    more = f" and {len(value) - _MOST_LABELS} more" if len(value) > _MOST_LABELS else ""
-    return ", ".join(map(str, value[:_MOST_LABELS])) + more
+    more = f" and {len(value) - _MAX_LABELS_SHOWN} more" if len(value) > _MAX_LABELS_SHOWN else ""
+    return ", ".join(map(str, value[:_MAX_LABELS_SHOWN])) + more

@@ -1,4 +1,4 @@
-"""The `decode` command that `inspect` suggests, made from the words that `inspect` was given."""
+"""Builds the `decode` command that `inspect` suggests, from the arguments that `inspect` was given."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -21,7 +21,9 @@ class NextCommand:
     def __init__(self, context: typer.Context, words: Sequence[str]) -> None:
         self._normalise = context.token_normalize_func or str
         options = [parameter for parameter in context.command.params if isinstance(parameter, TyperOption)]
-        self._known = {name.lstrip("-"): option for option in options for name in option.opts + option.secondary_opts}
+        self._by_spelling = {
+            name.lstrip("-"): option for option in options for name in option.opts + option.secondary_opts
+        }
         self._paths: list[str] = []
         self._options: list[_Option] = []
         remaining = iter(words)
@@ -53,7 +55,7 @@ class NextCommand:
             has_value = bool(equals)
         else:
             spelling, has_value = word[1], len(word) > 2
-        option = self._known[self._normalise(spelling)]
+        option = self._by_spelling[self._normalise(spelling)]
         if option.is_flag and has_value:  # the rest is more short options
             yield _Option(str(option.name), [word[:2]])
             yield from self._read_options(f"-{word[2:]}", remaining)
@@ -62,7 +64,7 @@ class NextCommand:
 
     def _suggested(self, text: str) -> _Option:
         words = console.respelled(text).split(maxsplit=1)
-        return _Option(str(self._known[words[0].lstrip("-")].name), words)
+        return _Option(str(self._by_spelling[words[0].lstrip("-")].name), words)
 
     def _line(self, options: Sequence[_Option]) -> str:
         words = [word for option in options for word in option.words]

@@ -1,4 +1,4 @@
-"""The options that say which photo each image is."""
+"""The options that say which photo belongs to each image."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,15 +21,25 @@ _PANEL = "The picture"
 
 @dataclass(eq=False, repr=False)
 class Pictures:
+    """The options `--image`, `--image-size` and `--images`, and the lookup of each image's photo."""
+
     image: Annotated[
         list[str] | None,
-        option("The photo; once for all images, or once for each.", "--image", metavar="PHOTO", panel=_PANEL),
+        option(
+            "Photo file. Boxes are then in its pixels. Give one for all images, or one for each.",
+            "--image",
+            metavar="PHOTO",
+            panel=_PANEL,
+        ),
     ] = None
-    image_size: Annotated[str | None, option("Or only its size.", metavar="WxH", panel=_PANEL)] = None
+    image_size: Annotated[str | None, option("Size of the photo, instead of --image.", metavar="WxH", panel=_PANEL)] = (
+        None
+    )
     images: Annotated[
         list[str] | None,
         option(
-            "Or a folder of photos or a COCO file, to pair by name; or a .txt list of photos in the frames' order.",
+            "Photos of many frames: a folder or a COCO annotation file (paired by name), "
+            "or a .txt list of photos (paired in order).",
             metavar="DIR|FILE",
             panel=_PANEL,
         ),
@@ -41,11 +51,12 @@ class Pictures:
 
     @cached_property
     def album(self) -> PhotoSet:
+        """Return the photos that `--images` and `--image` name."""
         return PhotoSet(self.images or (), self.image or ())
 
     @cached_property
-    def _only(self) -> Photo | None:
-        """The photo of every image, if there is one for all."""
+    def _shared_photo(self) -> Photo | None:
+        """Return the photo that all images share, if there is one."""
         if self.image_size:
             return Photo(checks.size("image_size", self.image_size))
         return photo_at(self.image[0]) if self.image and len(self.image) == 1 else None
@@ -56,29 +67,34 @@ class Pictures:
 
     @cached_property
     def _finder(self) -> PhotoFinder:
-        """For stored records, which come one at a time."""
+        """Return the finder for stored records. `expect` replaces it with one for dumps."""
         return PhotoFinder(self.album, are_sources=True)
 
     def expect(self, files: Sequence[str]) -> None:
-        """Take note of all the run's dumps, which shows the names that tell them apart."""
+        """Record the names of all the run's dumps, so that pairing knows which names are unique."""
         if self._are_several:
             self._finder = PhotoFinder(self.album, map(names.of_dump, files))
 
     @property
     def paths(self) -> list[str]:
+        """Return every input file and folder, so that no output replaces one."""
         return [*(self.images or ()), *self.album.files]
 
     @property
     def stems(self) -> list[str]:
-        """The stem of every photo that an image may be paired with."""
+        """Return the stem of every photo that an image may be paired with."""
         return [name.path_stem for name in self.album.index.names]
 
     @property
     def has_pixels(self) -> bool:
+        """Return True if there are photo files to draw on, and not only sizes."""
         return bool(self.album.files)
 
     def are_in_order(self, paths: Sequence[str]) -> bool:
-        """Return whether `images` has a photo for each turn: it is a list, or this is a stream with no photo's name."""
+        """Return True if the photos of `--images` pair with these files by order, and not by name.
+
+        That is so for a .txt list, and for a stream that is not named after a photo.
+        """
         if not self.images:
             return False
         if self.album.listed or paths[0] == STANDARD:
@@ -86,7 +102,7 @@ class Pictures:
         return is_live(paths[0]) and not self.album.index.matches(names.of_dump(paths[0]))
 
     def check_all_used(self, count: int) -> None:
-        """Check that a run which took the photos in turn has had an image for each."""
+        """Raise InputError if a run that pairs by order had fewer images than there are photos."""
         if self.images and 0 < count < len(self.album):
             raise InputError(
                 f"the frames ended after {count} of the {self._finder.count_text}; give one for each photo"
@@ -95,16 +111,19 @@ class Pictures:
     def photos(self, paths: Sequence[str], first: int, count: int) -> Sequence[Photo | None]:
         """Return the photos of `count` images that came from these files, from image number `first` on."""
         if not self._are_several:
-            return [self._only] * count
+            return [self._shared_photo] * count
         is_stream = not self.album.listed and self.are_in_order(paths)
         return self._finder.photos([] if is_stream else list(map(names.of_dump, paths)), first, count)
 
     def photo_named(self, name: names.Name | None, number: int) -> Photo | None:
-        """Return the photo with this name. Without a name, return the one whose turn this is."""
-        return self._finder.photos([name] if name else [], number, 1)[0] if self._are_several else self._only
+        """Return the photo with this name. Without a name, return the photo at position `number`."""
+        return self._finder.photos([name] if name else [], number, 1)[0] if self._are_several else self._shared_photo
 
     def identified(self, record: Record) -> Record:
-        """Return COCO results with the names that `images` has for their photo and their categories."""
+        """Return a record of COCO results with its photo and category names from `--images`.
+
+        Return others unchanged.
+        """
         if record.coco_id is None or not self.images:
             return record
         name = self.album.name_of(record.coco_id)
@@ -113,6 +132,7 @@ class Pictures:
         return record.with_categories(self.album.categories) if is_unnamed else record
 
     def photo_of(self, record: Record) -> Photo | None:
+        """Return the photo of a stored record, or None if no photo was given."""
         if record.coco_id is not None and len(self.image or ()) > 1:
             raise InputError("COCO results do not say the order of their images; give a folder for `images`")
         if self.images and not (self.album.listed or record.source or record.name):
@@ -122,24 +142,30 @@ class Pictures:
         return self.photo_named(record.name, record.image)
 
     def placed(self, record: Record, space: Space, map_onto_photo: bool = True) -> Record:
-        """A stored record with its photo, in whose pixels it then is."""
+        """Return a stored record with its photo attached. See `on_photo`."""
         return on_photo(record, self.photo_of(record), space, map_onto_photo)
 
 
 def on_photo(record: Record, photo: Photo | None, space: Space, map_onto_photo: bool = True) -> Record:
-    """A record that says nothing of its space is taken to be in the photo's, unless `space` describes an input."""
-    known = {key: value for key, value in space.checked().items() if value}
-    found = replace(record.found, **known)
-    if photo and found.image_size and found.image_size != photo.size:
+    """Return the record with the photo attached, and with its boxes mapped to the photo's pixels.
+
+    If neither the record nor `space` describes a network input, the boxes are assumed to be in the photo's pixels
+    already. The same holds without `map_onto_photo`.
+    """
+    given_space = {key: value for key, value in space.checked().items() if value}
+    detections = replace(record.found, **given_space)
+    if photo and detections.image_size and detections.image_size != photo.size:
         raise InputError(
-            f"image {record.image} was {size_text(found.image_size)}, but the photo given is "
+            f"image {record.image} was {size_text(detections.image_size)}, but the photo given is "
             f"{size_text(photo.size)}; check that it is the same photo"
         )
-    if photo and not found.image_size:
-        if not (map_onto_photo and (found.input_size or found.resize)) or found.resize == "none":
-            found = replace(found, image_size=photo.size)
-        elif not (found.input_size and found.resize):
+    if photo and not detections.image_size:
+        if not (map_onto_photo and (detections.input_size or detections.resize)) or detections.resize == "none":
+            detections = replace(detections, image_size=photo.size)
+        elif not (detections.input_size and detections.resize):
             raise InputError("the boxes are in input pixels; to place them, give `input_size` and `resize`")
         else:
-            return replace(record, found=found, photo=photo).on_photo(photo.size, found.input_size, found.resize)
-    return replace(record, found=found, photo=photo)
+            return replace(record, found=detections, photo=photo).on_photo(
+                photo.size, detections.input_size, detections.resize
+            )
+    return replace(record, found=detections, photo=photo)

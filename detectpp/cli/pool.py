@@ -1,4 +1,4 @@
-"""`pool`."""
+"""The `pool` command: max, average and global pooling."""
 
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -16,24 +16,38 @@ from detectpp.io.tensors.reader import list_files, read_arrays
 
 @dataclass(eq=False, repr=False)
 class Window:
-    mode: Annotated[str, choice("What to take of a window", ("max", "avg"), "--mode")] = "max"
-    kernel: Annotated[str | None, option("The window's size.", metavar="WxH")] = None
-    stride: Annotated[str | None, option("The step between windows; by default, their size.", metavar="WxH")] = None
-    global_pool: Annotated[bool, option("Take the whole map as one window.", "--global-pool")] = False
-    padding: Annotated[str, choice("How to pad", ("explicit", "valid", "same", "same_lower"), "--padding")] = "explicit"
-    pads: Annotated[str, option("Explicit pads, or one number for all.", metavar="TOP,LEFT,BOTTOM,RIGHT")] = "0"
-    rounding: Annotated[str, choice("Of the output's size", ("floor", "ceil", "ceil_torch"), "--rounding")] = "floor"
+    """The options of `ops.pool`."""
+
+    mode: Annotated[str, choice("Pooling operation", ("max", "avg"), "--mode")] = "max"
+    kernel: Annotated[str | None, option("Size of the window. Required, except with --global-pool.", metavar="WxH")] = (
+        None
+    )
+    stride: Annotated[str | None, option("Step between windows. Default: the window's size.", metavar="WxH")] = None
+    global_pool: Annotated[bool, option("Pool each whole feature map to one value.", "--global-pool")] = False
+    padding: Annotated[str, choice("Padding mode", ("explicit", "valid", "same", "same_lower"), "--padding")] = (
+        "explicit"
+    )
+    pads: Annotated[str, option("Explicit padding: top,left,bottom,right, or one number for all.", metavar="PADS")] = (
+        "0"
+    )
+    rounding: Annotated[str, choice("Rounding of the output's size", ("floor", "ceil", "ceil_torch"), "--rounding")] = (
+        "floor"
+    )
     count_include_pad: Annotated[bool, option("Count padding in an average.")] = False
-    index_base: Annotated[str, choice("What indices count within", ("plane", "tensor"), "--index-base")] = "plane"
-    layout: Annotated[str, choice("Of the input and the outputs", ("nchw", "nc4hw4"), "--layout")] = "nchw"
-    channels: Annotated[int | None, option("The channels in use, in nc4hw4.", metavar="N")] = None
+    index_base: Annotated[str, choice("What the --indices are relative to", ("plane", "tensor"), "--index-base")] = (
+        "plane"
+    )
+    layout: Annotated[str, choice("Layout of the input and the outputs", ("nchw", "nc4hw4"), "--layout")] = "nchw"
+    channels: Annotated[int | None, option("Number of channels in use, for nc4hw4. Default: all.", metavar="N")] = None
 
 
 def pool(
     tensors: Tensors,
     *,
     window: Window,
-    indices: Annotated[str | None, option("Also write where each maximum was.", metavar="FILE")] = None,
+    indices: Annotated[
+        str | None, option("Extra output .npy file for the index of each maximum.", metavar="FILE")
+    ] = None,
     output: TensorOutput = None,
     headerless: Headerless,
     running: Running,

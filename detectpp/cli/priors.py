@@ -1,4 +1,4 @@
-"""`priorbox` and `priorgrid`."""
+"""The `priorbox` and `priorgrid` commands, which generate priors."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -7,7 +7,7 @@ import numpy as np
 
 from detectpp import ops
 from detectpp.cli.model_options import ModelName
-from detectpp.cli.options import Running, TensorOutput, argument, choice, given, option
+from detectpp.cli.options import Running, TensorOutput, argument, choice, given, help_defaults, option
 from detectpp.cli.outputs import tensor_output
 from detectpp.decoding.priors import prior_boxes
 from detectpp.errors import InputError, about
@@ -16,45 +16,81 @@ from detectpp.io.tensors.reader import read_arrays
 from detectpp.models import keys
 from detectpp.models.load import load_model
 
-InputSize = Annotated[str | None, option("The size of the network's input.", metavar="WxH")]
+InputSize = Annotated[str | None, option("Size of the network's input.", metavar="WxH")]
 _PANEL = "One layer"
 
 
 @dataclass(eq=False, repr=False)
 class Layer:
-    feature_size: Annotated[str | None, option("The size of its map.", metavar="WxH", panel=_PANEL)] = None
-    min_sizes: Annotated[str | None, option("Sides of squares, in pixels.", metavar="30,60", panel=_PANEL)] = None
-    max_sizes: Annotated[
-        str | None, option("For each, add a square of the geometric mean.", metavar="60,111", panel=_PANEL)
+    """The options of `ops.priorbox` that describe one layer."""
+
+    feature_size: Annotated[str | None, option("Size of the layer's feature map.", metavar="WxH", panel=_PANEL)] = None
+    min_sizes: Annotated[
+        str | None, option("Sides of the square priors, in pixels, such as 30,60.", metavar="LIST", panel=_PANEL)
     ] = None
-    aspect_ratios: Annotated[str | None, option("Widths over heights.", metavar="2,3", panel=_PANEL)] = None
+    max_sizes: Annotated[
+        str | None,
+        option(
+            "Maximum size for each of --min-sizes. Each adds a square of side sqrt(min * max).",
+            metavar="LIST",
+            panel=_PANEL,
+        ),
+    ] = None
+    aspect_ratios: Annotated[
+        str | None, option("Aspect ratios (width / height) of more priors, such as 2,3.", metavar="LIST", panel=_PANEL)
+    ] = None
     flip: Annotated[
-        bool | None, option("Add each ratio's inverse (the default).", "--flip/--no-flip", panel=_PANEL)
+        bool | None, option("Add the inverse of each aspect ratio. Default: on.", "--flip/--no-flip", panel=_PANEL)
     ] = None
     order: Annotated[
-        str | None, choice("Where the second square goes", ("max_first", "max_last"), "--order", panel=_PANEL)
+        str | None,
+        choice(
+            "Position of the --max-sizes square among a cell's priors",
+            ("max_first", "max_last"),
+            "--order",
+            default="max_first",
+            panel=_PANEL,
+        ),
     ] = None
-    widths: Annotated[str | None, option("Or list the shapes: their widths.", metavar="W,W", panel=_PANEL)] = None
-    heights: Annotated[str | None, option("And their heights.", metavar="H,H", panel=_PANEL)] = None
+    widths: Annotated[
+        str | None, option("Widths of the priors, instead of sizes and ratios.", metavar="LIST", panel=_PANEL)
+    ] = None
+    heights: Annotated[
+        str | None, option("Heights of the priors, one for each of --widths.", metavar="LIST", panel=_PANEL)
+    ] = None
     fixed_sizes: Annotated[
-        str | None, option("Sides of squares that repeat around a cell.", metavar="32,64", panel=_PANEL)
+        str | None,
+        option("Sides of dense priors, which repeat around each cell's centre.", metavar="LIST", panel=_PANEL),
     ] = None
-    densities: Annotated[str | None, option("For each, the copies along a side.", metavar="4,2", panel=_PANEL)] = None
-    fixed_ratios: Annotated[str | None, option("Their widths over heights.", metavar="1", panel=_PANEL)] = None
+    densities: Annotated[
+        str | None, option("Number of copies along each axis, for each of --fixed-sizes.", metavar="LIST", panel=_PANEL)
+    ] = None
+    fixed_ratios: Annotated[
+        str | None, option("Aspect ratios (width / height) of the dense priors.", metavar="LIST", panel=_PANEL)
+    ] = None
     step: Annotated[
-        str | None, option("Pixels between cells; by default, input over map.", metavar="WxH", panel=_PANEL)
+        str | None,
+        option("Distance between cells, in pixels. Default: input size / feature size.", metavar="WxH", panel=_PANEL),
     ] = None
-    offset: Annotated[str | None, option("Where in its cell a prior is.", metavar="0.5", panel=_PANEL)] = None
+    offset: Annotated[
+        str | None,
+        option("Position of a prior in its cell, from 0 to 1. Default: 0.5.", metavar="NUMBER", panel=_PANEL),
+    ] = None
     clip: Annotated[
-        str | None, choice("What to limit to the input", ("none", "corners", "size"), "--clip", panel=_PANEL)
+        str | None,
+        choice("What to clip to the input", ("none", "corners", "size"), "--clip", default="none", panel=_PANEL),
     ] = None
-    variances: Annotated[str | None, option("One number or four.", metavar="0.1", panel=_PANEL)] = None
+    variances: Annotated[
+        str | None,
+        option("Variances of x, y, width and height, or one for all. Default: 0.1.", metavar="LIST", panel=_PANEL),
+    ] = None
 
 
+@help_defaults(model="none, and the options describe one layer", input_size="the model's")
 def priorbox(
     model: ModelName = None,
     input_size: InputSize = None,
-    normalize: Annotated[bool, option("Give fractions of the input, not pixels.")] = True,
+    normalize: Annotated[bool, option("Write fractions of the input instead of pixels.")] = True,
     output: TensorOutput = None,
     *,
     layer: Layer,
@@ -62,7 +98,7 @@ def priorbox(
 ) -> None:
     """Make SSD priors, as one (2, P, 4) array: boxes, then variances.
 
-    They are those of one layer, or with --model of all its layers.
+    It makes the priors of one layer, or with --model those of all the model's layers.
 
     Example: detectpp priorbox --feature-size 38 --input-size 300 --min-sizes 30 --aspect-ratios 2 -o priors.npy
     """
@@ -80,13 +116,17 @@ def priorbox(
 
 
 def priorgrid(
-    anchors: Annotated[str, argument("(A, 4) boxes around the origin: a .npy file, or - for a pipe.", "ANCHORS")],
-    feature_size: Annotated[str, option("The size of the feature map.", metavar="WxH", show_default=False)],
-    input_size: InputSize = None,
-    grid_size: Annotated[str, option("The grid, where 0 means the map's size.", metavar="WxH")] = "0",
-    stride: Annotated[str, option("Pixels between cells, where 0 means input over grid.", metavar="WxH")] = "0",
-    offset: Annotated[str, option("Where in its cell an anchor is.", metavar="NUMBER")] = "0.5",
-    flatten: Annotated[bool, option("Give (H·W·A, 4), not (H, W, A, 4).")] = True,
+    anchors: Annotated[str, argument("(A, 4) boxes around the origin: a .npy file, or - for stdin.", "ANCHORS")],
+    feature_size: Annotated[str, option("Size of the feature map.", metavar="WxH", show_default=False)],
+    input_size: Annotated[
+        str | None, option("Size of the network's input. Needed if --stride is 0.", metavar="WxH")
+    ] = None,
+    grid_size: Annotated[str, option("Size of the grid. 0 means the feature map's size.", metavar="WxH")] = "0",
+    stride: Annotated[
+        str, option("Distance between cells, in pixels. 0 means input size / grid size.", metavar="WxH")
+    ] = "0",
+    offset: Annotated[str, option("Position of an anchor in its cell, from 0 to 1.", metavar="NUMBER")] = "0.5",
+    flatten: Annotated[bool, option("Write the shape (H·W·A, 4) instead of (H, W, A, 4).")] = True,
     output: TensorOutput = None,
     *,
     running: Running,

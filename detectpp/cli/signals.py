@@ -1,4 +1,4 @@
-"""Being told to stop. Every way ends a run as Ctrl-C does, so that live results are kept and no draft is left."""
+"""Handles requests to stop. Each ends a run as Ctrl-C does, so live results are kept and no temporary file is left."""
 
 import os
 import signal
@@ -8,27 +8,31 @@ import time
 
 from detectpp.io.files import Output
 
-_PATIENCE = 1.0
+_GRACE_SECONDS = 1.0
 _THREAD_TERMINATE = 1  # the right that Windows asks of whoever cancels a thread's reads and writes
 
 
 def stop_cleanly() -> None:
+    """Make termination signals raise KeyboardInterrupt, and start a thread that exits if the main one does not."""
     for name in ("SIGTERM", "SIGHUP", "SIGBREAK"):
         if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) == signal.SIG_DFL:
             signal.signal(getattr(signal, name), signal.default_int_handler)
-    ours, pythons = os.pipe()
+    read_end, write_end = os.pipe()
     if sys.platform != "win32":  # where Python does not ask for this, and 3.11 cannot do it
-        os.set_blocking(pythons, False)
-    signal.set_wakeup_fd(pythons)
-    threading.Thread(target=_overrule, args=[ours], daemon=True).start()
+        os.set_blocking(write_end, False)
+    signal.set_wakeup_fd(write_end)
+    threading.Thread(target=_force_exit, args=[read_end], daemon=True).start()
 
 
-def _overrule(signals: int) -> None:
-    """Python sees a signal only between its own steps, and a kernel may be one long step."""
+def _force_exit(signals: int) -> None:
+    """Wait for a signal. If the process still runs after a grace period, close the outputs and exit.
+
+    Python handles a signal only between bytecodes, and one kernel call may run for a long time.
+    """
     os.read(signals, 1)
-    time.sleep(_PATIENCE)
+    time.sleep(_GRACE_SECONDS)
     if _cancel_waiting_io():
-        time.sleep(_PATIENCE)
+        time.sleep(_GRACE_SECONDS)
     try:
         Output.interrupt_all()
     finally:

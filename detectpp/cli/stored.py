@@ -12,28 +12,28 @@ from detectpp.io.detections.coco import Categories
 from detectpp.io.detections.records import Record
 from detectpp.models.labels import read_labels
 
-Stored = Annotated[str, argument("Detections as jsonl, json, npy or COCO results, or - for a pipe.", "DETECTIONS")]
+Stored = Annotated[str, argument("Detections as jsonl, json, npy or COCO results, or - for stdin.", "DETECTIONS")]
 LabelFile = Annotated[
     str | None,
-    option("Class names, in place of the stored ones: a text or YAML file, or a,b,c.", "--labels", metavar="NAMES"),
+    option("Class names: a text or YAML file, or a,b,c. Default: the stored names.", "--labels", metavar="NAMES"),
 ]
 
 
 def categories_of(annotated: dict[int, str]) -> Categories:
-    """What gives each class its COCO category, given those of any annotation file."""
+    """Return the mapping from classes to COCO categories. `annotated` has an annotation file's, if there is one."""
     spellings, coco_ids = _coco_classes()
     return Categories(annotated, spellings, coco_ids)
 
 
 @cache
 def _coco_classes() -> tuple[list[tuple[str, ...]], list[int]]:
-    """The names of COCO's 80 classes in each spelling, and their category ids."""
+    """Return the names of COCO's 80 classes in each spelling, and their category ids."""
     *spellings, with_gaps = (read_labels("", name).names for name in ("coco", "coco-darknet", "coco-91"))
     return spellings, [with_gaps.index(name) for name in spellings[0]]
 
 
 def named(record: Record, names: tuple[str, ...]) -> Record:
-    """The record with `names` for its classes, if there are any."""
+    """Return the record with its classes named by `names`. If that is empty, return the record unchanged."""
     if not names:
         return record
     if record.has_category_ids and names in _coco_classes()[0]:
@@ -46,4 +46,6 @@ def named(record: Record, names: tuple[str, ...]) -> Record:
         return replace(record, found=replace(record.found, class_ids=class_ids), names=names)
     if max(ids, default=0) >= len(names):
         raise InputError(f"there is a class {max(ids)}, but `labels` has {len(names)} names, numbered from 0")
-    return replace(record, found=replace(record.found, labels=[names[at] or str(at) for at in ids]), names=names)
+    return replace(
+        record, found=replace(record.found, labels=[names[class_id] or str(class_id) for class_id in ids]), names=names
+    )

@@ -1,4 +1,4 @@
-"""`tiles`: cuts a large photo into crops for a detector."""
+"""The `tiles` command, which cuts a large photo into crops for a detector."""
 
 import io
 import os
@@ -24,15 +24,15 @@ if TYPE_CHECKING:
 
 
 def tiles(
-    photo: Annotated[str, argument("The photo to cut up.", "PHOTO")],
+    photo: Annotated[str, argument("Photo to cut into tiles.", "PHOTO")],
     *,
-    output: Annotated[str, option("The folder for the crops and tiles.json.", "--output", "-o", metavar="DIR")],
-    size: Annotated[str, option("The size of a tile.", metavar="WxH")] = "640",
+    output: Annotated[str, option("Output folder for the crops and tiles.json.", "--output", "-o", metavar="DIR")],
+    size: Annotated[str, option("Size of a tile.", metavar="WxH")] = "640",
     overlap: Annotated[
-        int | None, option("The pixels that neighbours share: a fifth of a tile, unless given.", metavar="PX")
+        int | None, option("Overlap of neighbouring tiles, in pixels. Default: a fifth of a tile.", metavar="PX")
     ] = None,
     overwrite: Overwrite = False,
-    quiet: Annotated[bool, option("Show no progress.", "--quiet", "-q")] = False,
+    quiet: Annotated[bool, option("Show no progress bar.", "--quiet", "-q")] = False,
 ) -> None:
     """Cut a large photo into overlapping tiles.
 
@@ -41,20 +41,22 @@ def tiles(
     Example: detectpp tiles photo.jpg --size 640 --overlap 128 -o tiles/
     """
     tile_size = checks.size("size", size)
-    shared = min(tile_size) // 5 if overlap is None else checks.whole("overlap", overlap, 0, checks.MAX_WHOLE)
+    overlap_pixels = min(tile_size) // 5 if overlap is None else checks.whole("overlap", overlap, 0, checks.MAX_WHOLE)
     if output == STANDARD or Path(output).is_file():
         raise InputError(f"{output}: is not a folder; name one for the crops with -o")
     pixels, listing, guard = read_pixels(photo), Path(output, "tiles.json"), Guard([photo], overwrite)
-    windows = windows_for((pixels.height, pixels.width), tile_size, shared)
+    windows = windows_for((pixels.height, pixels.width), tile_size, overlap_pixels)
     with about(output):
         Path(output).mkdir(parents=True, exist_ok=True)
     if listing.exists() and not np.array_equal(read_windows(str(listing)), windows):
         raise InputError(f"{listing}: lists other windows, whose crops would mix with these; choose another folder")
 
-    paths = [str(Path(output, crop_stem(Path(photo).stem, at, len(windows)) + ".png")) for at in range(len(windows))]
+    paths = [
+        str(Path(output, crop_stem(Path(photo).stem, index, len(windows)) + ".png")) for index in range(len(windows))
+    ]
     crops = {path: tuple(window) for path, window in zip(paths, windows.tolist(), strict=True)}
     for path, window in crops.items():
-        guard.check_kept(path, partial(_shows, pixels, window))
+        guard.check_kept(path, partial(_has_same_pixels, pixels, window))
     threads = ThreadPoolExecutor(os.cpu_count())
     try:
         encoded = zip(crops, threads.map(partial(_png, pixels), crops.values()), strict=True)
@@ -73,8 +75,8 @@ def _png(photo: "Image", window: tuple[int, int, int, int]) -> bytes:
     return data.getvalue()
 
 
-def _shows(photo: "Image", window: tuple[int, int, int, int], file: bytes) -> bool:
-    """Return whether a file is a picture with exactly the pixels of this window."""
+def _has_same_pixels(photo: "Image", window: tuple[int, int, int, int], file: bytes) -> bool:
+    """Return True if a file is a picture with exactly the pixels of this window."""
     from PIL import Image
 
     with suppress(OSError, SyntaxError, ValueError, Image.DecompressionBombError), Image.open(io.BytesIO(file)) as old:

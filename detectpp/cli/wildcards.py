@@ -1,4 +1,4 @@
-"""Expanding `*` and `?` in arguments, which the shells of Windows leave to each program."""
+"""Expands `*` and `?` in arguments, because the shells of Windows leave that to each program."""
 
 import glob
 import os
@@ -22,4 +22,4 @@ def _matches(pattern: str) -> list[str]:
     names = natural_order({Path(part) for path in paths for part in Path(path).parts})
     places = {name: place for place, name in enumerate(names)}
     paths.sort(key=lambda path: [places[Path(part)] for part in Path(path).parts])
-    return [f".{os.sep}{path}" if path.startswith("-") else path for path in paths]  # or it would pass for an option
+    return [f".{os.sep}{path}" if path.startswith("-") else path for path in paths]  # or it would look like an option
