@@ -12,29 +12,26 @@ from detectpp.cli.table import Table
 from detectpp.core import checks
 from detectpp.drawing.style import CAPTION_PARTS, COLOURINGS, Style
 from detectpp.errors import InputError
-from detectpp.io.detections import formats
-from detectpp.io.detections.coco import Coco, ImageIds
-from detectpp.io.detections.coco_dataset import CocoDataset
-from detectpp.io.detections.yolo import Yolo
+from detectpp.io.detections.coco import ImageIds
 from detectpp.io.files import STANDARD, Guard
 from detectpp.outputs import routing
-from detectpp.outputs.pictures import Picture
+from detectpp.outputs.formats import FORMATS, EncoderSettings, known_suffixes
 from detectpp.outputs.writers import Write, detection_output, tensor_output
 
 __all__ = ["Outputs", "tensor_output"]
 
 _DRAWING = "Drawing"
-_PLAIN = {"table": Table, "jsonl": formats.JsonLines, "json": formats.Json, "npy": formats.Npy, "csv": formats.Csv}
-"""The encoders that need no settings."""
 
 
 @dataclass(eq=False, repr=False)
 class Outputs:
+    """The options for the outputs of detections, and for drawing."""
+
     output: Annotated[
         list[str] | None,
         option(
-            "Write here, as the suffix says: .json, .jsonl, .npy, .csv, or .png or .jpg for the picture. "
-            "A folder/ gets a file for each image, and - is stdout. May be repeated.",
+            f"Output file. Its suffix selects the format: {', '.join(known_suffixes())}. "
+            "A folder/ gets a file for each image, and - is stdout. May be repeated. Default: stdout.",
             "--output",
             "-o",
             metavar="FILE",
@@ -42,30 +39,55 @@ class Outputs:
         ),
     ] = None
     format: Annotated[
-        str | None, choice("In place of a table, or JSON Lines in a pipe", routing.FORMATS, "--format", panel="Output")
+        str | None,
+        choice(
+            "Output format",
+            tuple(FORMATS),
+            "--format",
+            default="from the suffix of -o; on stdout, a table on a terminal and JSON Lines in a pipe",
+            panel="Output",
+        ),
     ] = None
     with_scores: Annotated[
-        bool, option("End each line of yolo text with the score.", "--with-scores", panel="Output")
+        bool, option("Add the score to the end of each line of the yolo format.", "--with-scores", panel="Output")
     ] = False
     boxes_only: Annotated[bool, option("Leave out keypoints, masks and angles.", "--boxes-only", panel="Output")] = (
         False
     )
     overwrite: Overwrite = False
     caption: Annotated[
-        str, option("What a label says, or none. The id is a track's.", metavar="PARTS", panel=_DRAWING)
+        str,
+        option(
+            "Parts of each label: any of id (the track id), label and score; or none.", metavar="PARTS", panel=_DRAWING
+        ),
     ] = ",".join(CAPTION_PARTS)
     colour_by: Annotated[
-        str | None, choice("In place of track, or else class", COLOURINGS, "--colour-by", panel=_DRAWING)
+        str | None,
+        choice(
+            "What selects a box's colour",
+            COLOURINGS,
+            "--colour-by",
+            default="its track id if it has one, or else its class",
+            panel=_DRAWING,
+        ),
     ] = None
-    text_size: Annotated[int | None, option("In place of one to suit each box.", metavar="PX", panel=_DRAWING)] = None
-    line_width: Annotated[int | None, option("In place of one to suit each box.", metavar="PX", panel=_DRAWING)] = None
+    text_size: Annotated[
+        int | None, option("Size of label text, in pixels. Default: scaled to each box.", metavar="PX", panel=_DRAWING)
+    ] = None
+    line_width: Annotated[
+        int | None, option("Width of box lines, in pixels. Default: scaled to each box.", metavar="PX", panel=_DRAWING)
+    ] = None
     all_labels: Annotated[
-        bool, option("Draw every label in full, even over an object.", "--all-labels", panel=_DRAWING)
+        bool, option("Draw every label in full, even if it covers an object.", "--all-labels", panel=_DRAWING)
     ] = False
-    font: Annotated[str | None, option("A font file for labels.", metavar="FILE", panel=_DRAWING)] = None
+    font: Annotated[
+        str | None,
+        option("Font file for labels: .ttf or .otf. Default: a built-in font.", metavar="FILE", panel=_DRAWING),
+    ] = None
 
     @property
     def style(self) -> Style:
+        """Return the drawing style, after checking its options."""
         parts = [] if self.caption == "none" else checks.items(self.caption)
         return Style(
             tuple(checks.choice("caption", part, CAPTION_PARTS) for part in parts),
@@ -82,25 +104,25 @@ class Outputs:
 
     @property
     def are_pictures(self) -> bool:
-        return all(target.format in routing.PICTURES for target in self._targets)
+        """Return True if every output is a picture."""
+        return all(FORMATS[target.format].is_picture for target in self._targets)
 
     @contextmanager
     def opened(self, guard: Guard, pictures: Pictures, live: bool) -> Iterator[Write]:
-        """A function that writes one frame's records to every output."""
+        """Open every output, and yield a function that writes one frame's records to all of them."""
         targets, guard.may_overwrite = self._targets, self.overwrite
         for path, format in targets:
-            if format in routing.PICTURES and not pictures.has_pixels:
+            if FORMATS[format].is_picture and not pictures.has_pixels:
                 raise InputError(f"{path}: there is no photo to draw on; give `image`, or a folder for `images`")
-        with detection_output(targets, lambda format: self._encoder(format, pictures), guard, live) as write:
-            yield (lambda frame: write([record.boxes_only() for record in frame])) if self.boxes_only else write
-
-    def _encoder(self, format: str, pictures: Pictures) -> formats.Encoder:
-        if format in routing.PICTURES:
-            return Picture(format, self.style)
-        if format == "yolo":
-            return Yolo(self.with_scores)
-        if format == "coco":
-            return Coco(ImageIds(pictures.stems), categories_of(pictures.album.categories))
-        if format == "coco-dataset":
-            return CocoDataset(categories_of(pictures.album.categories))
-        return _PLAIN[format]()
+        settings = EncoderSettings(
+            with_scores=self.with_scores,
+            style=lambda: self.style,
+            image_ids=lambda: ImageIds(pictures.stems),
+            categories=lambda: categories_of(pictures.album.categories),
+            table_encoder=Table,
+        )
+        with detection_output(targets, lambda format: FORMATS[format].make_encoder(settings), guard, live) as write:
+            if self.boxes_only:
+                yield lambda frame: write([record.boxes_only() for record in frame])
+            else:
+                yield write

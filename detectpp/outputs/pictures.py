@@ -1,4 +1,4 @@
-"""Detections as an annotated picture, in PNG or JPEG."""
+"""Encodes detections as an annotated picture, in PNG or JPEG."""
 
 import io
 import os
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 class Picture(Encoder):
-    """The annotated photo, as `png` or `jpg`."""
+    """Encodes the annotated photo. `format` is "png" or "jpg"."""
 
     def __init__(self, format: str, style: Style) -> None:
         self._format, self._style = format, style
@@ -25,14 +25,16 @@ class Picture(Encoder):
 
     def start(self, frame: Sequence[Record], threads: "Executor") -> None:
         """Begin to draw a frame that `encode` will be asked for. Pillow lets other threads run meanwhile."""
-        self._started |= {id(record): threads.submit(self._drawn, record) for record in frame}
+        self._started |= {id(record): threads.submit(self._draw, record) for record in frame}
 
     def encode(self, frame: Sequence[Record]) -> bytes:
         with stage("draw"):
-            started = [self._started.pop(id(record), None) for record in frame]
-            return b"".join(job.result() if job else self._drawn(one) for one, job in zip(frame, started, strict=True))
+            jobs = [self._started.pop(id(record), None) for record in frame]
+            return b"".join(
+                job.result() if job else self._draw(record) for record, job in zip(frame, jobs, strict=True)
+            )
 
-    def _drawn(self, record: Record) -> bytes:
+    def _draw(self, record: Record) -> bytes:
         from detectpp.drawing.annotate import annotate_record
 
         if not (record.photo and record.photo.path):

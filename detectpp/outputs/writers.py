@@ -1,4 +1,4 @@
-"""Sending each frame's result to the outputs of a run."""
+"""Sends each frame's result to all the outputs of a run."""
 
 import os
 import warnings
@@ -19,19 +19,22 @@ from detectpp.io.detections.records import Record
 from detectpp.io.files import STANDARD, Guard, Output, is_stream
 from detectpp.io.tensors import npy
 from detectpp.outputs import routing
+from detectpp.outputs.formats import FORMATS, known_suffixes, usual_suffix
 from detectpp.outputs.image_files import FileForEachImage, LabelFiles, check_labels_kept
 from detectpp.outputs.pictures import Picture
 from detectpp.outputs.routing import Target
 
 Write: TypeAlias = Callable[[Sequence[Record]], None]
 
-_MOST_THREADS = 8
+_MAX_THREADS = 8
 _NO_FRAME = "the input is empty, so nothing was written; check the command that feeds it"
 
 
 class _Writer(Protocol):
+    """One open output. It writes in two steps, so that a frame can go to all outputs or to none."""
+
     def prepare(self, frame: Sequence[Record]) -> None:
-        """Encode a frame, or refuse it. Nothing is written yet."""
+        """Encode a frame, or raise InputError if the format cannot hold it. Write nothing yet."""
 
     def commit(self) -> None:
         """Write the frame that was prepared."""
@@ -41,7 +44,7 @@ class _Writer(Protocol):
 def detection_output(
     targets: Sequence[Target], encoder_for: Callable[[str], Encoder], guard: Guard, live: bool
 ) -> Iterator[Write]:
-    """A function that writes one frame's records to every target. A run that writes no frame is an error."""
+    """Yield a function that writes one frame's records to every target. Raise InputError if no frame is written."""
     frames = 0
     with ExitStack() as stack:
         encoders = [encoder_for(target.format) for target in targets]
@@ -71,12 +74,12 @@ def _drawing_ahead(pictures: Sequence[Picture], write: Write) -> Iterator[Write]
     """Yield a function that starts drawing a frame on another core. Frames are still written whole, and in order."""
     from concurrent.futures import ThreadPoolExecutor
 
-    cores = min(os.cpu_count() or 1, _MOST_THREADS)
+    cores = min(os.cpu_count() or 1, _MAX_THREADS)
     waiting: deque[Sequence[Record]] = deque()
 
-    def write_until(left: int) -> None:
+    def write_oldest(max_waiting: int) -> None:
         try:
-            while len(waiting) > left:
+            while len(waiting) > max_waiting:
                 write(waiting.popleft())
         except BaseException:
             waiting.clear()  # nothing may follow a frame that failed
@@ -86,22 +89,25 @@ def _drawing_ahead(pictures: Sequence[Picture], write: Write) -> Iterator[Write]
         for picture in pictures:
             picture.start(frame, threads)
         waiting.append(frame)
-        write_until(2 * cores)
+        write_oldest(2 * cores)
 
-    # Reading a photo changes the filters of warnings, which threads share. This puts them right afterwards.
+    # Reading a photo changes the filters of warnings, which threads share. This restores them afterwards.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(cores) as threads:
         try:
             yield start
         except DetectppError:
-            write_until(0)  # the frames before the one that failed
+            write_oldest(0)  # the frames before the one that failed
             raise
-        write_until(0)
+        write_oldest(0)
 
 
 @contextmanager
 def tensor_output(path: str | None, guard: Guard, live: bool = False) -> Iterator[Callable[[Array], None]]:
-    """A function that writes arrays end to end, or shows a terminal a few values of each. Writing none is an error."""
-    if path and Path(path).suffix.lower() in (*(set(routing.SUFFIXES) - {".npy"}), ".npz"):
+    """Yield a function that writes arrays one after another.
+
+    A terminal gets a short preview of each array instead. Raise InputError if no array is written.
+    """
+    if path and Path(path).suffix.lower() in (*(set(known_suffixes()) - {".npy"}), ".npz"):
         raise InputError(f"{path}: the result is a tensor; expected a name that ends in .npy")
     with Output(path or STANDARD, guard, live) as output:
 
@@ -109,8 +115,8 @@ def tensor_output(path: str | None, guard: Guard, live: bool = False) -> Iterato
             with stage("write"):
                 if not output.file.isatty():
                     return output.write(*npy.encode(array))
-                glimpse = np.array2string(array, precision=4, suppress_small=True, threshold=64, edgeitems=2)
-                output.write(f"{glimpse}\n{array.dtype} {array.shape}; save it with -o FILE.npy, or pipe it\n".encode())
+                preview = np.array2string(array, precision=4, suppress_small=True, threshold=64, edgeitems=2)
+                output.write(f"{preview}\n{array.dtype} {array.shape}; save it with -o FILE.npy, or pipe it\n".encode())
 
         yield write
         if not output.frames:
@@ -118,24 +124,26 @@ def tensor_output(path: str | None, guard: Guard, live: bool = False) -> Iterato
 
 
 def _open(target: Target, encoder: Encoder, guard: Guard, live: bool, stack: ExitStack) -> _Writer:
+    """Open the right kind of writer for a target. `stack` closes it."""
     path, format = target
-    holds_one_image = format in routing.ONE_IMAGE_EACH
+    holds_one_image = FORMATS[format].file_per_image
     if holds_one_image and (routing.is_folder(path) or "{image}" in path or "{stem}" in path):
         return stack.enter_context(_file_for_each_image(target, encoder, guard, live))
     output = stack.enter_context(Output(path, guard, live))
     encoder.is_terminal = output.file.isatty()
-    if encoder.is_terminal and format in ("npy", *routing.PICTURES):
+    if encoder.is_terminal and FORMATS[format].is_binary:
         raise InputError(f"{format} is binary, and {output.name} is a terminal; name a file with -o, or pipe it")
-    if format in routing.PICTURES and is_stream(path):  # pictures can follow each other down a pipe
+    if FORMATS[format].is_picture and is_stream(path):  # pictures can follow each other down a pipe
         holds_one_image = False
     check = partial(check_labels_kept, path, guard=guard) if format == "yolo" else None
     return _OneFile(output, encoder, holds_one_image, check)
 
 
 def _file_for_each_image(target: Target, encoder: Encoder, guard: Guard, live: bool) -> FileForEachImage:
+    """Return a writer for a folder, or for a name that has `{stem}` or `{image}` in it."""
     path, format = target
     is_folder = routing.is_folder(path)
-    pattern = str(Path(path, "{stem}." + ("txt" if format == "yolo" else format))) if is_folder else path
+    pattern = str(Path(path, "{stem}" + usual_suffix(format))) if is_folder else path
     if format != "yolo":
         return FileForEachImage(pattern, encoder, guard)
     from detectpp.io.detections.data_yaml import DataYaml
@@ -144,6 +152,8 @@ def _file_for_each_image(target: Target, encoder: Encoder, guard: Guard, live: b
 
 
 class _OneFile:
+    """Writes all frames to one file or pipe. `check` may refuse the encoded bytes before they are written."""
+
     def __init__(
         self, output: Output, encoder: Encoder, holds_one_image: bool, check: Callable[[bytes], None] | None
     ) -> None:
