@@ -74,7 +74,7 @@ def test_tensors_pair_by_name_and_the_first_to_part_is_named(cli):
     assert report["first_to_part"] == "layer2"
     assert [bool(row["faults"]) for row in report["tensors"]] == [False, True, True, True, True]
     assert [report["tensors"][at]["faults"] for at in (2, 4)] == [["B lacks it"], ["A lacks it"]]
-    assert b"4 of 5 part. The first is layer2" in cli("compare --tensors a b.npz", status=1).out
+    assert b"4 of 5 differ. The first is layer2" in cli("compare --tensors a b.npz", status=1).out
 
 
 def test_unnamed_and_headerless_tensors_pair_by_shape(cli):

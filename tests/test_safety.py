@@ -102,7 +102,7 @@ def test_a_bad_file_is_named_and_the_old_result_stays(cli, case):
         ("pool - --kernel 900 --stride 1 --pads 450", npy(np.zeros((1, 1, 900, 900), "f2")), "past the limit"),
         ("nms -", b'{"detections": [{"box": [1, 2, 3], "score": 1}]}', 'needs a "box"'),
         ("nms -", b'{"detections": []}\n{"detections": [', "line 2 is not JSON"),
-        ("nms -", b'[{"image_id": 1, "bbox": [1, 2, 3, 4], "score": 1}]', "COCO result 0 is not whole"),
+        ("nms -", b'[{"image_id": 1, "bbox": [1, 2, 3, 4], "score": 1}]', "COCO result 0 is incomplete"),
         ("nms -", "{}".encode("utf-16"), "not UTF-8"),
         ("nms -", npy(np.zeros((3, 6))), "expected (N, 7)"),
     ],

@@ -197,9 +197,9 @@ KEYS = {
     "beta": Key(checks.positive, "selection.beta", "the exponent of `diou` NMS"),
     "sigma": Key(checks.positive, "selection.sigma", "the width of `gaussian` NMS"),
     "agnostic": Key(checks.flag, "selection.agnostic", "suppress across classes"),
-    "multi_label": Key(checks.flag, "selection.multi_label", "keep every class of a box that passes, not its best"),
+    "multi_label": Key(checks.flag, "selection.multi_label", "keep every class above the threshold, not only the best"),
     "only": Key(_words, "selection.only", "keep only these classes, by name or number"),
-    "top_k": Key(checks.whole, "selection.top_k", "keep the best N candidates before NMS"),
+    "top_k": Key(checks.whole, "selection.top_k", "the maximum number of candidates that enter NMS"),
     "top_k_per": Key(
         one_of(("image", "class", "level")), "selection.top_k_per", "count those in each `image`, `class` or `level`"
     ),
@@ -223,30 +223,36 @@ KEYS = {
     "values": Key(
         one_of(Values),
         "score.stored",
-        "how far the fields are activated: `logits`, `activated`, or `region` for all but the sizes",
+        "what the tensors hold: `logits`, `activated` values, or `region` (all activated except the sizes)",
         convert=lambda word: (Values(word),),
     ),
-    "layout": Key(one_of(LAYOUTS), "stored.layout", "channels first or last: `nchw` or `nhwc`"),
-    "normalized": Key(checks.flag, "stored.normalized", "decoded boxes are fractions of the input"),
-    "decoded": Key(checks.flag, "stored.decoded", "rows hold boxes, not offsets"),
-    "box_form": Key(one_of(BOX_FORMS), "stored.box_form", "a decoded box: `cxcywh`, `xyxy` or `yxyx`"),
-    "order": Key(_several(one_of(ROLES)), "stored.order", f"among tensors of one shape: {', '.join(ROLES)}"),
-    "quant": Key(_quant, "stored.quant", "integers' scale and zero point: once, for each tensor, or after NAME="),
+    "layout": Key(one_of(LAYOUTS), "stored.layout", "the order of axes: `nchw` (channels first) or `nhwc` (last)"),
+    "normalized": Key(checks.flag, "stored.normalized", "decoded boxes are fractions of the input, not pixels"),
+    "decoded": Key(checks.flag, "stored.decoded", "rows hold decoded boxes, not raw offsets"),
+    "box_form": Key(one_of(BOX_FORMS), "stored.box_form", "the form of a decoded box: `cxcywh`, `xyxy` or `yxyx`"),
+    "order": Key(
+        _several(one_of(ROLES)), "stored.order", f"roles of same-shaped tensors, in order: {', '.join(ROLES)}"
+    ),
+    "quant": Key(
+        _quant, "stored.quant", "scale and zero point of integer tensors: one for all, one each, or NAME=SCALE,ZERO"
+    ),
     "tensors": Key(
         _named_tensors, "stored.tensors", "by name, each tensor's `quant`, and for raw files `shape` and `dtype`"
     ),
-    "ignore": Key(_words, "stored.ignore", "spare tensors to pass over: by name, or else by place from 1"),
+    "ignore": Key(_words, "stored.ignore", "tensors to ignore, by name or by position (from 1)"),
     # Short ways to change the priors, the coder and the scoring
-    "strides": Key(_several(checks.whole), None, "each grid's stride"),
-    "anchors": Key(checks.anchor_sizes, None, "YOLO's widths and heights", _has_anchors),
+    "strides": Key(_several(checks.whole), None, "the stride of each grid, in input pixels"),
+    "anchors": Key(checks.anchor_sizes, None, "YOLO's anchors, as pairs of width and height", _has_anchors),
     "anchor_units": Key(
         one_of((*ANCHOR_UNITS, SizeUnit.INPUT.value)),
         "priors.unit",
-        "what they measure: `pixels`, `cells` as in YOLOv2, or fractions of the `input`",
+        "the unit of the anchors: `pixels`, `cells` as in YOLOv2, or fractions of the `input`",
         _has_anchors,
         SizeUnit,
     ),
-    "mask": Key(_masks, None, "each grid's anchors, in the order of the strides", _has_anchors),
+    "mask": Key(
+        _masks, None, "the anchor mask: anchor indices for each grid, in the order of the strides", _has_anchors
+    ),
     "scale_xy": Key(_scales, None, "darknet's scale_x_y: once, or for each grid", _has_anchors),
     "squared_sizes": Key(
         checks.flag,
@@ -258,7 +264,7 @@ KEYS = {
     "softmax": Key(
         checks.flag,
         "score.activation",
-        "classes share a softmax, in place of a sigmoid each",
+        "class scores use one softmax, not a sigmoid each",
         convert=_either(Activation.SOFTMAX, Activation.SIGMOID),
     ),
     "background": Key(
@@ -270,9 +276,14 @@ KEYS = {
     "bins": Key(checks.whole, "box.bins", "the bins of each distance", lambda spec: spec.box.form == BoxForm.SIDES),
     "y_first": Key(checks.flag, "box.y_first", "raw pairs are y and then x", _has_raw),
     "task": Key(one_of(TASKS.values()), _set_task, "`boxes`, `pose`, `segment` or `oriented`, with its usual formula"),
-    "keypoints": Key(checks.whole, "keypoints.count", "the keypoints of an object", lambda spec: spec.keypoints),
+    "keypoints": Key(
+        checks.whole, "keypoints.count", "the number of keypoints of an object", lambda spec: spec.keypoints
+    ),
     "keypoint_size": Key(
-        partial(checks.whole, least=2, most=3), "keypoints.size", "2, or 3 with visibility", lambda spec: spec.keypoints
+        partial(checks.whole, least=2, most=3),
+        "keypoints.size",
+        "values per keypoint: 2, or 3 with visibility",
+        lambda spec: spec.keypoints,
     ),
     "mask_channels": Key(checks.whole, "masks.channels", "the number of mask prototypes", lambda spec: spec.masks),
     "layers": Key(levels.read_levels, "priors.levels", "SSD's levels of priors", _has_ssd_priors),
@@ -286,7 +297,10 @@ KEYS = {
     "variances": Key(checks.variances, "priors.variances", "SSD's gains for x, y, width and height", _has_ssd_priors),
     "priors": Key(prior_table, "priors.table", "SSD's priors as an array or a file, in fractions", _has_ssd_priors),
     "prior_form": Key(
-        one_of(PRIOR_FORMS), "priors.table_form", "of `(P, 4)` priors: `xyxy`, `cxcywh` or `cycxhw`", _has_ssd_priors
+        one_of(PRIOR_FORMS),
+        "priors.table_form",
+        "the box form of (P, 4) priors: `xyxy`, `cxcywh` or `cycxhw`",
+        _has_ssd_priors,
     ),
 }
 
