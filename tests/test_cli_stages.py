@@ -149,3 +149,10 @@ def test_bare_lists_with_labels_alone(cli):
         assert [[row["class_id"] for row in record["detections"]] for record in records] == ids
     Path("cat.json").write_text(json.dumps([cat]))
     assert b"relabelled" in cli("compare cat.json -", stdin=json.dumps([dog]).encode(), status=1).out.splitlines()[1]
+
+
+def test_npy_detections_are_placed_on_a_photo_only_once_their_space_is_given(cli):
+    rows, command = npy(np.float32([[0, 0, 0.9, 10, 20, 30, 40]])), "nms - --image-size 200"
+    assert "whose pixels" in cli(command, stdin=rows, status=2).err
+    assert cli(command, "--resize none", stdin=rows).rows[0]["box"] == [10, 20, 30, 40]
+    assert cli(command, "--input-size 100 --resize stretch", stdin=rows).rows[0]["box"] == [20, 40, 60, 80]

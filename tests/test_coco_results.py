@@ -34,6 +34,12 @@ def test_results_find_their_names_and_photos(cli):
     assert (row["class_id"], row["label"]) == (15, "cat") and Path("drawn/0007.png").exists()
 
 
+def test_category_ids_never_become_yolo_classes(cli):
+    results, command = json.dumps([CAT | {"bbox": [20, 10, 20, 20]}]).encode(), "nms - --image-size 100 --format yolo"
+    assert "--labels" in cli(command, stdin=results, status=2).err
+    assert cli(command, "--labels coco", stdin=results).out.split()[0] == b"15"
+
+
 @pytest.mark.parametrize("photos", ["", "--images photos"])
 def test_results_equal_the_records_of_their_run(cli, photos):
     for folder in ("dumps", "photos"):

@@ -135,5 +135,7 @@ def _read_examples(
         record_names_photo = record.photo_name and pictures.images  # then the tensor files may have any names
         photo = pictures.photo_of(record) if record_names_photo else pictures.photos(file.paths, index, 1)[0]
         declared = file._replace(frame=as_declared(file.frame, start.file if start else None))
-        examples.append(example_of(declared, on_photo(replace(record, mask_codes=()), photo, Space())))
+        examples.append(
+            example_of(declared, on_photo(replace(record, mask_codes=()), photo, Space(), not record.is_from_rows))
+        )
     return examples

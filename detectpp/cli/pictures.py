@@ -150,7 +150,8 @@ def on_photo(record: Record, photo: Photo | None, space: Space, map_onto_photo: 
     """Return the record with the photo attached, and with its boxes mapped to the photo's pixels.
 
     If neither the record nor `space` describes a network input, the boxes are assumed to be in the photo's pixels
-    already. The same holds without `map_onto_photo`.
+    already. The same holds without `map_onto_photo`. Only for an `npy` file, which `decode` writes in either space and
+    which cannot say which, is that an error.
     """
     given_space = {key: value for key, value in space.checked().items() if value}
     detections = replace(record.found, **given_space)
@@ -158,6 +159,12 @@ def on_photo(record: Record, photo: Photo | None, space: Space, map_onto_photo: 
         raise InputError(
             f"image {record.image} was {size_text(detections.image_size)}, but the photo given is "
             f"{size_text(photo.size)}; check that it is the same photo"
+        )
+    is_unstated = record.is_from_rows and not record.are_rois and not given_space
+    if photo and map_onto_photo and is_unstated and len(detections):
+        raise InputError(
+            "an npy file does not say whose pixels its boxes are in; give `resize` none if they are the photo's, "
+            "or else `input_size` and `resize`"
         )
     if photo and not detections.image_size:
         if not (map_onto_photo and (detections.input_size or detections.resize)) or detections.resize == "none":

@@ -64,7 +64,11 @@ def _common_layout(reading: Reading) -> str | None:
 def assumed_size(chosen: Candidate) -> str | None:
     """Return a note if the input size was inferred and is not the model's default, or else None."""
     size, grade = chosen.reading.input_size, chosen.reading.grades.get("pyramid")
-    if not size and chosen.reading.resize == "crop":
+    is_padded_list = (
+        chosen.binding.is_list and chosen.reading.normalized and "letterbox" in (chosen.reading.resize or "")
+    )
+    is_assumed_square = is_padded_list and "input_size" not in chosen.spec.given and size and size[0] == size[1]
+    if is_assumed_square or (not size and chosen.reading.resize == "crop"):
         return "assuming a square input; if it is not, give `input_size`"
     if (
         not size

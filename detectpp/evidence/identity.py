@@ -131,7 +131,7 @@ def _of_anchors(candidate: Candidate) -> str | None:
     """Return the evidence that the anchors are right: different anchors predict the same boxes."""
     agreed = agreement.of_boxes(candidate.reading, candidate.sample)
     is_sure = agreed and agreed.iou >= SURE_AGREEMENT and agreed.rows >= 2 * agreement.LEAST_PARTNERS
-    return "the anchors are the model's own" if is_sure else None
+    return "the anchors fit the boxes' shapes" if is_sure else None
 
 
 def _of_bins(candidate: Candidate) -> str | None:

@@ -28,6 +28,11 @@ class Yolo(Encoder):
         detections = record.found
         if not detections.canvas:
             raise InputError("YOLO text is in fractions of the picture, whose size is not known; give `image_size`")
+        if record.has_category_ids and not record.names and len(detections):
+            raise InputError(
+                "COCO category ids need not count from 0, as YOLO's classes do; "
+                "give the annotation file as `images`, or give `labels`, such as coco"
+            )
         sides = np.array(detections.canvas[::-1])
         columns = [_shapes(record, sides)]
         if detections.keypoints is not None:
