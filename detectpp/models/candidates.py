@@ -1,4 +1,4 @@
-"""All that the caller says of a model: one model, or the presets that it may be."""
+"""Combines the caller's model and options into the list of models that a frame is tested against."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -26,51 +26,63 @@ from detectpp.models.stored import NamedTensor, PinnedTensor
 
 
 class CandidateModels(NamedTuple):
+    """The model that the caller named, or else all the presets that the tensors could come from."""
+
     specs: Sequence[ModelSpec]
-    is_named: bool  # then there is one spec. Otherwise the tensors must show which one it is
-    options: Mapping[str, Any]  # checked keys, which the specs have already
+    is_named: bool  # if True there is one spec. Otherwise the model must be identified from the tensors
+    options: Mapping[str, Any]  # validated flat keys, already applied to the specs
     file: ExportFile | None = None
 
     @classmethod
     def only(cls, spec: ModelSpec) -> "CandidateModels":
+        """Return candidates that consist of this one model, without options."""
         return cls([spec], True, {})
 
     @property
     def files(self) -> tuple[Path, ...]:
-        """Those that were read beside the one that the caller named, which no output may replace."""
+        """Return the extra files that were read, such as labels and priors. No output may overwrite them."""
         return self.specs[0].files + (self.file.paths if self.file else ())
 
     @property
     def raw_forms(self) -> list[RawForm]:
+        """Return the shapes and types with which to read headerless files."""
         return self.specs[0].raw_forms or (self.file.raw_forms if self.file else [])
 
     @property
     def is_quantised(self) -> bool:
-        return bool(self.specs[0].stored.quant) or any(each.quant for each in self._described)
+        """Return True if the options, the model file or the export's file give a scale and a zero point."""
+        return bool(self.specs[0].stored.quant) or any(tensor.quant for tensor in self._described_tensors)
 
     @property
     def tensor_names(self) -> list[str]:
-        """Those by which a tensor may be given its part."""
-        return [*(each.name for each in self._described), *self.specs[0].stored.ignore]
+        """Return the tensor names that the model file, the export's file or the option `ignore` mention."""
+        return [*(tensor.name for tensor in self._described_tensors), *self.specs[0].stored.ignore]
 
     @property
-    def _described(self) -> Sequence[PinnedTensor | NamedTensor | Port]:
+    def _described_tensors(self) -> Sequence[PinnedTensor | NamedTensor | Port]:
+        """Return the tensors that the model file describes, or else the outputs of the export's file."""
         spec = self.specs[0]
-        return spec.pinned.tensors if spec.pinned else spec.stored.tensors or (self.file.outputs if self.file else ())
+        if spec.pinned:
+            return spec.pinned.tensors
+        return spec.stored.tensors or (self.file.outputs if self.file else ())
 
     def exports_of(self, spec: ModelSpec) -> list[Export]:
-        """Return the exports to try. Without a name, none that needs sizes of priors, which no tensor shows."""
+        """Return the exports of `spec` to try.
+
+        If no model was named, skip those that depend on the sizes of priors, because no tensor shows these sizes.
+        """
         if self.is_named:
             return [*spec.exports, *shared_lists(spec)]
-        return [each for each in spec.exports if each.name in spec.identify and not spec.hides_priors(each)]
+        return [export for export in spec.exports if export.name in spec.identify and not spec.hides_priors(export)]
 
     def with_options(self, values: Mapping[str, Any]) -> "CandidateModels":
+        """Return a copy with more validated options applied to every model."""
         specs = [with_options(spec, values) for spec in self.specs]
         return self._replace(specs=specs, options={**self.options, **values})
 
 
 def candidate_models(model: ModelSource, options: Mapping[str, Any]) -> CandidateModels:
-    """Load what `model` names, and apply the options. Without a model or anchors, load the presets to identify."""
+    """Load `model` and apply the options. Without a model or anchors, load all presets that can be identified."""
     values = keys.checked(options)
     file = read_export(model) if model and is_export(model) else None
     if file and file.has_damaged_labels and "labels" not in values:
@@ -84,12 +96,12 @@ def candidate_models(model: ModelSource, options: Mapping[str, Any]) -> Candidat
 
 
 def is_export(model: str | os.PathLike[str]) -> bool:
-    """Return True for an export's file or folder. A preset's name is never taken for a folder's."""
+    """Return True if `model` is an export's file or folder. A preset wins over a folder of the same name."""
     return has_export_suffix(model) or (model not in preset_names() and os.path.isdir(model))
 
 
 def presets_with(options: Mapping[str, Any], names: Iterable[str] | None = None) -> list[ModelSpec]:
-    """Return the presets that can take these checked options, with the options applied."""
+    """Return the presets that accept these validated options, with the options applied."""
     specs = []
     for name in preset_names() if names is None else names:
         with suppress(InputError):

@@ -1,4 +1,4 @@
-"""Darknet's `.cfg` files, read for their detection layers."""
+"""Reads the detection layers of a darknet `.cfg` file."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -9,41 +9,47 @@ from detectpp.core import checks
 from detectpp.errors import InputError, about, naming_keys
 
 _HEADS = ("yolo", "region")
-_UNREADABLE = ("gaussian_yolo", "detection")
+_UNSUPPORTED_HEADS = ("gaussian_yolo", "detection")
 _STRIDED = ("convolutional", "conv", "local", "local_avgpool", "maxpool", "max", "reorg", "reorg3d", "reorg_old")
 _NMS = {"default": "hard", "greedynms": "diou", "diounms": "diou"}
 
 
 @dataclass
 class _Section:
+    """One `[kind]` section of a cfg file, with its line number and its keys."""
+
     kind: str
     line: int
     keys: dict[str, str]
 
     def whole(self, key: str, default: int | None = None, least: int = 1) -> int:
+        """Return a key's value as an integer that is at least `least`."""
         return checks.whole(key, self.keys.get(key, default), least)
 
 
 def read_cfg(text: str) -> dict[str, Any]:
-    """The keys of a model. Its input size follows from the grids, so the cfg's own is not among them."""
+    """Return the flat keys of the model that a cfg file describes.
+
+    The cfg's input size is used only if the strides cannot be computed. Otherwise the size follows from the grids.
+    """
     with naming_keys():
-        sections = list(_sections(text))
-        has_net = bool(sections) and sections[0].kind in ("net", "network")
-        heads = [(layer, stride) for layer, stride in _strides(sections[has_net:]) if layer.kind in _HEADS]
+        layers = list(_sections(text))
+        net = layers.pop(0) if layers and layers[0].kind in ("net", "network") else _Section("net", 0, {})
+        heads = [(layer, stride) for layer, stride in _strides(layers) if layer.kind in _HEADS]
         if not heads:
             raise InputError("has no [yolo] or [region] section; expected the cfg of a darknet detector")
-        keys = _merge([_head(layer) for layer, _ in heads])
-        net = sections[0] if has_net else _Section("net", 0, {})
+        keys = _merge_heads([_read_head(layer) for layer, _ in heads])
         strides = [stride for _, stride in heads]
         if len(set(strides)) == len(strides) and all(stride > 1 and stride.denominator == 1 for stride in strides):
             keys["strides"] = [int(stride) for stride in strides]
-        elif "width" in net.keys and "height" in net.keys:  # the layers before the heads were left out
+        elif "width" in net.keys and "height" in net.keys:  # the file omits the layers before the heads
             keys["input_size"] = net.whole("height"), net.whole("width")
         resize = "letterbox-darknet" if net.whole("letter_box", 0, 0) else "stretch"
         return keys | {"resize": resize, "nms_space": "fractions"}
 
 
 def _sections(text: str) -> Iterator[_Section]:
+    """Parse the text, and yield its sections in order."""
     section = None
     for number, whole_line in enumerate(text.split("\n"), 1):
         line = "".join(whole_line.partition("#")[0].partition(";")[0].split())  # darknet drops every space
@@ -60,11 +66,11 @@ def _sections(text: str) -> Iterator[_Section]:
 
 
 def _strides(layers: list[_Section]) -> list[tuple[_Section, Fraction]]:
-    """Each layer, with the input pixels in one cell of its output."""
+    """Return each layer with its stride: the number of input pixels across one cell of its output."""
     strides: list[Fraction] = []
     for layer in layers:
         with about(f"[{layer.kind}] on line {layer.line}"):
-            if layer.kind in _UNREADABLE:
+            if layer.kind in _UNSUPPORTED_HEADS:
                 raise InputError("this kind of head is not supported; expected [yolo] or [region]")
             stride = strides[-1] if strides else Fraction(1)
             if layer.kind in ("route", "scale_channels", "sam"):
@@ -81,7 +87,8 @@ def _strides(layers: list[_Section]) -> list[tuple[_Section, Fraction]]:
     return list(zip(layers, strides, strict=True))
 
 
-def _head(layer: _Section) -> dict[str, Any]:
+def _read_head(layer: _Section) -> dict[str, Any]:
+    """Return the flat keys of one `[yolo]` or `[region]` section."""
     keys = layer.keys
     with about(f"[{layer.kind}] on line {layer.line}"):
         if "tree" in keys or layer.whole("coords", 4) != 4:
@@ -92,11 +99,11 @@ def _head(layer: _Section) -> dict[str, Any]:
         count = layer.whole("num", len(anchors))
         if count > len(anchors):
             raise InputError(f"num is {count}, but there are {len(anchors)} anchors")
-        mask = checks.several("mask", keys.get("mask", range(count)), checks.index)
-        checks.mask_within(mask, count)
+        anchor_mask = checks.several("mask", keys.get("mask", range(count)), checks.index)
+        checks.mask_within(anchor_mask, count)
         kind = checks.choice("nms_kind", keys.get("nms_kind", "default"), _NMS)
         return {
-            "anchors": [anchors[at] for at in mask],
+            "anchors": [anchors[index] for index in anchor_mask],
             "scale_xy": checks.positive("scale_x_y", keys.get("scale_x_y", 1)),
             "classes": layer.whole("classes", 20),
             "softmax": layer.kind == "region",
@@ -106,14 +113,14 @@ def _head(layer: _Section) -> dict[str, Any]:
         }
 
 
-def _merge(heads: list[dict[str, Any]]) -> dict[str, Any]:
-    """One model from its heads. As in darknet, the last head chooses the NMS."""
+def _merge_heads(heads: list[dict[str, Any]]) -> dict[str, Any]:
+    """Combine the keys of all heads into those of one model. As in darknet, the last head chooses the NMS."""
     for key in ("classes", "softmax", "squared_sizes"):
         if len({head[key] for head in heads}) > 1:
             raise InputError(f"its heads differ in {key}: {[head[key] for head in heads]}; expected one value")
     anchors: list[tuple[float, float]] = []
-    masks = []
+    anchor_masks = []
     for head in heads:
-        masks.append(list(range(len(anchors), len(anchors) + len(head["anchors"]))))
+        anchor_masks.append(list(range(len(anchors), len(anchors) + len(head["anchors"]))))
         anchors += head["anchors"]
-    return heads[-1] | {"anchors": anchors, "mask": masks, "scale_xy": [head["scale_xy"] for head in heads]}
+    return heads[-1] | {"anchors": anchors, "mask": anchor_masks, "scale_xy": [head["scale_xy"] for head in heads]}

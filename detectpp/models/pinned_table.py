@@ -1,4 +1,4 @@
-"""The `pinned` table of a model file: the tensors that the file was made for."""
+"""Reads and writes a model file's `pinned` table, which lists the tensors that the file was made for."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -14,14 +14,15 @@ PINNED_KEYS = ("rows", "dynamic", "headerless", "tensors")
 
 
 def read(table: Any) -> Pinned:
+    """Validate and read a parsed `pinned` table."""
     if not isinstance(table, Mapping):
         checks.refuse("pinned", table, f"a table with any of {', '.join(PINNED_KEYS)}")
     checks.known_keys(table, PINNED_KEYS, "pinned.")
     tensors = table.get("tensors")
-    if not tensors or not isinstance(tensors, list) or not all(isinstance(each, Mapping) for each in tensors):
+    if not tensors or not isinstance(tensors, list) or not all(isinstance(tensor, Mapping) for tensor in tensors):
         checks.refuse("pinned.tensors", tensors, "a table for each tensor")
     return Pinned(
-        tuple(_tensor(number, each) for number, each in enumerate(tensors, 1)),
+        tuple(_tensor(number, tensor) for number, tensor in enumerate(tensors, 1)),
         checks.index("pinned.rows", table["rows"]) if "rows" in table else None,
         checks.flag("pinned.dynamic", table.get("dynamic", False)),
         checks.flag("pinned.headerless", table.get("headerless", False)),
@@ -39,22 +40,23 @@ def _tensor(number: int, table: Mapping[str, Any]) -> PinnedTensor:
 
 
 def check_nothing_is_open(spec: ModelSpec) -> None:
-    """Refuse a pinned file that leaves a choice to the values, which would not be looked at."""
+    """Raise InputError if a pinned file leaves a choice open. Its frames' values are not examined to decide one."""
     export = spec.exports[0]
     is_open = {
-        "one export with one layout of tensors": len(spec.exports) > 1 or len(export.tensors) > 1,
+        "one export with one entry in tensors": len(spec.exports) > 1 or len(export.tensors) > 1,
         "one value for score.stored": len(spec.score.stored) > 1,
         "one of box_forms": export.decoded and len(export.box_forms) > 1 and not spec.stored.box_form,
         "normalized": export.decoded and export.normalized is None and spec.stored.normalized is None,
     }
-    for needed, lacks in is_open.items():
-        if lacks:
-            raise InputError(f"is pinned, so it must have {needed}; or take its pinned table away")
+    for needed, is_missing in is_open.items():
+        if is_missing:
+            raise InputError(f"is pinned, so it must have {needed}; or remove its pinned table")
 
 
 def as_table(pinned: Pinned) -> dict[str, Any]:
+    """Return the `pinned` table to write, without the keys that have default values."""
     table = {"rows": pinned.rows, "dynamic": pinned.is_dynamic, "headerless": pinned.is_headerless}
     tensors = [
-        {key: value for key, value in each._asdict().items() if value or key == "shape"} for each in pinned.tensors
+        {key: value for key, value in tensor._asdict().items() if value or key == "shape"} for tensor in pinned.tensors
     ]
     return {key: value for key, value in table.items() if value} | {"tensors": tensors}

@@ -1,4 +1,4 @@
-"""What a model file or an option says of how the tensors are stored."""
+"""Defines what a model file or an option can say about how the tensors are stored."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,7 +9,7 @@ from detectpp.io.tensors.headerless import RawForm
 
 
 class NamedTensor(NamedTuple):
-    """What a model file says of one of the model's outputs."""
+    """A model file's description of one output tensor."""
 
     name: str
     form: RawForm | None = None  # for a headerless file
@@ -17,11 +17,13 @@ class NamedTensor(NamedTuple):
 
 
 class PinnedTensor(NamedTuple):
+    """One of the tensors that a pinned model file was made for."""
+
     name: str
     shape: Shape
     dtype: str
-    holds: str = ""  # its fields as a layout has them; or count, prototypes or unused
-    axes: str = ""  # a letter for each, as in `decoding.blocks`
+    holds: str = ""  # its field group, such as "box class"; or "count", "prototypes" or "unused"
+    axes: str = ""  # a letter for each axis, as in `decoding.axis_orders`
     quant: Quant | None = None
 
 
@@ -36,7 +38,7 @@ class Pinned(NamedTuple):
 
 @dataclass(frozen=True)
 class Stored:
-    """What the caller says of the tensors. None leaves it to the evidence."""
+    """What the caller says about the tensors. An attribute that is None is inferred from the frame."""
 
     normalized: bool | None = None
     decoded: bool | None = None  # of the exports that are rows, try only those whose own `decoded` is this
@@ -45,4 +47,4 @@ class Stored:
     order: tuple[str, ...] = ()
     quant: tuple[Quant, ...] = ()
     tensors: tuple[NamedTensor, ...] = ()
-    ignore: tuple[str, ...] = ()  # spare tensors, by name; or, if none has such a name, by place
+    ignore: tuple[str, ...] = ()  # tensors to skip: by name or, if no name matches, by position from 1

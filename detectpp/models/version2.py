@@ -1,6 +1,6 @@
-"""Version-2 model files, converted so that they keep the meaning that they had in 0.2.0.
+"""Reads version-2 model files, and converts them so that they keep the meaning that they had in 0.2.0.
 
-They have today's tables and keys. But `bins`, `variances` and `priors.strides` each changed more than their own member,
+They have today's tables and keys. But `bins`, `variances` and `priors.strides` each changed more than one attribute,
 `end_to_end` left NMS to the values, and some presets had other numbers.
 """
 
@@ -23,15 +23,16 @@ def _history() -> dict[str, Any]:
 
 def as_released(preset: ModelSpec) -> ModelSpec:
     """Return a preset as 0.2.0 had it."""
-    exports = tuple(each for each in preset.exports if each.name not in _history()["new_exports"])
+    exports = tuple(export for export in preset.exports if export.name not in _history()["new_exports"])
     preset = replace(preset, exports=exports)
     for change in _history()["changes"]:
-        preset = tables.read(preset, change["undo"]) if preset.name in change["presets"] else preset
+        if preset.name in change["presets"]:
+            preset = tables.read(preset, change["undo"])
     return preset
 
 
 def read(base: ModelSpec, file: Mapping[str, Any], shared: Sequence[Export]) -> ModelSpec:
-    """Merge a parsed file into its base. `shared` are the lists that any model may borrow."""
+    """Merge a parsed file into its base. `shared` are the exports that models share."""
     base = as_released(base)
     priors = file.get("priors")
     if isinstance(priors, Mapping) and "strides" in priors and "sizes" not in priors:
@@ -39,12 +40,14 @@ def read(base: ModelSpec, file: Mapping[str, Any], shared: Sequence[Export]) -> 
     spec = with_finished_lists(with_side_effects(base, tables.read(base, file), file), shared)
     if spec.selection.end_to_end is None:
         return spec
-    has_two_heads = spec.box.form == BoxForm.SIDES and spec.box.bins == 1  # of which exports keep the one with NMS
+    has_two_heads = (
+        spec.box.form == BoxForm.SIDES and spec.box.bins == 1
+    )  # their raw exports hold the head that needs NMS
     return with_nms_by_export(spec, raw_rows_need_nms=has_two_heads or not spec.selection.end_to_end)
 
 
 def with_side_effects(base: ModelSpec, spec: ModelSpec, flat: Mapping[str, Any]) -> ModelSpec:
-    """Add what these flat keys did beside setting their own members."""
+    """Return the spec with the side effects that these flat keys had before version 3."""
     if "variances" in flat and keys.KEYS["variances"].applies(spec):
         spec = keys.with_member(keys.with_member(spec, "box.centre.gain", 1.0), "box.size.gain", 1.0)
     if not spec.selection.clip:
@@ -55,7 +58,7 @@ def with_side_effects(base: ModelSpec, spec: ModelSpec, flat: Mapping[str, Any])
 
 
 def with_nms_by_export(spec: ModelSpec, raw_rows_need_nms: bool) -> ModelSpec:
-    """Replace `end_to_end` with a word for each export."""
+    """Return the spec with `end_to_end` replaced by an `nms` flag on each export."""
 
     def converted(export: Export) -> Export:
         if export.arrangement == Arrangement.LIST:
@@ -67,7 +70,7 @@ def with_nms_by_export(spec: ModelSpec, raw_rows_need_nms: bool) -> ModelSpec:
 
 
 def with_finished_lists(spec: ModelSpec, shared: Sequence[Export]) -> ModelSpec:
-    """Make the plain lists the model's own, so that they get no second NMS."""
+    """Add the plain shared lists to the model's own exports, so that they do not get a second NMS."""
     taken = {export.name for export in spec.exports}
-    plain = [each for each in shared if each.may_precede_nms and each.name not in taken]
+    plain = [export for export in shared if export.may_precede_nms and export.name not in taken]
     return replace(spec, exports=(*spec.exports, *plain)) if spec.takes_shared_lists else spec
