@@ -1,11 +1,11 @@
-"""The names of a reading's classes, and the classes that the caller wants."""
+"""Finds the names of a reading's classes, and the ids of the classes that the caller wants."""
 
 from detectpp.core import checks
-from detectpp.decoding.bind import Binding
+from detectpp.decoding.binding import Binding
 from detectpp.errors import InputError
 from detectpp.models.labels.parsing import PLACEHOLDERS
 
-_COCO_IDS = 90
+_COCO_IDS = 90  # COCO's ids, including the unused ones
 
 
 class Names(dict[int, str]):
@@ -43,7 +43,7 @@ def names_of(binding: Binding, least_classes: int) -> tuple[str, ...]:
 
 
 def _from_first_class(names: tuple[str, ...], first_class: int | None) -> tuple[str, ...]:
-    """Return the names by a list's own ids, whether or not the labels start with a background."""
+    """Return the names indexed by a list's class ids, whether or not the labels start with a background."""
     if first_class is None:
         return names
     has_background = names[0].lower().strip("_") in (*PLACEHOLDERS, "background", "bg")
@@ -56,10 +56,10 @@ def chosen_ids(binding: Binding, names: tuple[str, ...]) -> tuple[int, ...]:
     ids: list[int] = []
     for word in binding.spec.selection.only:
         if word in names:
-            ids += [at for at, name in enumerate(names) if name == word]
+            ids += [class_id for class_id, name in enumerate(names) if name == word]
         elif word.isascii() and word.isdecimal():
             ids.append(checks.whole("only", word, 0, classes - 1))
         else:
             hint = checks.nearest(word, names) if names else "the classes have no names, so give numbers, or `labels`"
-            raise InputError(f"`only` has {word!r}, which is no class; {hint}")
+            raise InputError(f"`only` has {word!r}, which is not a class; {hint}")
     return tuple(ids)

@@ -1,4 +1,4 @@
-"""A frame: the tensors of one run of a network."""
+"""Defines `Frame`: the output tensors of one run of a network."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +14,8 @@ ALL_ZEROS = "the tensors are all zeros; was the output read before the network h
 
 
 class Frame(NamedTuple):
+    """The output tensors of one run of a network, which cover a batch of images."""
+
     tensors: list[Tensor]
     names: Sequence[str] = ()  # for each tensor, if it has one: its file's stem, or its key
     source: str = ""  # the files, for notes about the frame
@@ -23,52 +25,63 @@ class Frame(NamedTuple):
 
     @property
     def type_names(self) -> list[str]:
-        """The type of each tensor in the runtime's own buffer. A bool is a byte."""
+        """Return the name of each tensor's type in the runtime's own buffer. A bool counts as uint8."""
         types = self.given_types or [tensor.dtype for tensor in self.tensors]
-        return ["uint8" if each.kind == "b" else each.name for each in types]
+        return ["uint8" if dtype.kind == "b" else dtype.name for dtype in types]
 
     @property
     def shapes(self) -> list[Shape]:
         return [tensor.shape for tensor in self.tensors]
 
     def unfilled_images(self, batch: int) -> list[int]:
-        """The images of which every byte is 0. A first or a last value nearly always shows that one is not."""
+        """Return the indices of the images whose values are all zero in every tensor.
+
+        This runs for every frame, so it first tests each image's first and last values, which are rarely both zero.
+        """
         first = self.tensors[0]
         if batch == 1 and type(first) is np.ndarray and first.size and first.item(0):
             return []
         images = list(range(batch))
         for tensor in self.tensors:
-            if type(tensor) is not np.ndarray:  # looking would cost a trip to the device
+            if type(tensor) is not np.ndarray:  # reading a value would need a transfer from the device
                 return []
             if length := tensor.size // (batch or 1):
-                images = [at for at in images if not (tensor.item(at * length) or tensor.item((at + 1) * length - 1))]
+                images = [
+                    image
+                    for image in images
+                    if not (tensor.item(image * length) or tensor.item((image + 1) * length - 1))
+                ]
             if not images:
                 return []
         return [
-            at
-            for at in images
-            if not any(tensor.reshape(batch, -1)[at].any() for tensor in self.tensors if tensor.size)
+            image
+            for image in images
+            if not any(tensor.reshape(batch, -1)[image].any() for tensor in self.tensors if tensor.size)
         ]
 
     def places_of(self, words: Sequence[str]) -> set[int]:
-        """Return the places of the tensors with some names. If there is none, take the words for places from 1."""
+        """Return the indices of the tensors with these names. If none matches, read numbers as positions from 1."""
         names = [word for word in words if not word.isdecimal()]
-        named = {at for at, own in enumerate(self.names) for name in names if is_named(own, name)}
+        named = {index for index, actual in enumerate(self.names) for name in names if is_named(actual, name)}
         return named or {int(word) - 1 for word in words if word.isdecimal() and 0 < int(word) <= len(self.tensors)}
 
     def about(self, message: str) -> str:
+        """Return the message with the frame's source in front, if it has one."""
         return f"{self.source}: {message}" if self.source else message
 
     def outline(self) -> "Frame":
-        """Return a frame with the same names, shapes and types, which holds no memory."""
-        return self._replace(tensors=[np.broadcast_to(np.zeros((), each.dtype), each.shape) for each in self.tensors])
+        """Return a frame with the same names, shapes and types, but without memory for the values."""
+        return self._replace(
+            tensors=[np.broadcast_to(np.zeros((), tensor.dtype), tensor.shape) for tensor in self.tensors]
+        )
 
     def on_host(self) -> "Frame":
+        """Return the frame with all its tensors as NumPy arrays."""
         return self._replace(tensors=[arrays.to_host(tensor) for tensor in self.tensors])
 
 
 def frame_of(tensors: Any) -> Frame:
-    """From one tensor, several, or a mapping of names to tensors."""
+    """Return a frame made of one tensor, several tensors, or a mapping from names to tensors."""
     names: Sequence[str] = ()
     if isinstance(tensors, list):
         pass
@@ -84,11 +97,14 @@ def frame_of(tensors: Any) -> Frame:
 
 
 def _name_of(key: Any) -> str:
-    """OpenVINO's results have ports as their keys."""
+    """Return a mapping's key as a tensor name. OpenVINO's results have port objects as their keys."""
     return min(key.get_names(), default="") if hasattr(key, "get_names") else str(key)
 
 
 def shapes_text(shapes: Sequence[Shape]) -> str:
+    """Return the shapes as text for a message. A long list is shortened."""
     if len(shapes) > 6:
         return f"{', '.join(map(str, shapes[:3]))} and {len(shapes) - 3} more"
-    return " and ".join(filter(None, [", ".join(map(str, shapes[:-1])), *map(str, shapes[-1:])])) or "no tensor"
+    if len(shapes) > 1:
+        return f"{', '.join(map(str, shapes[:-1]))} and {shapes[-1]}"
+    return str(shapes[0]) if shapes else "no tensor"

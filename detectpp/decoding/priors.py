@@ -1,4 +1,4 @@
-"""Tables of priors, from a model's levels or from the array that the caller gave."""
+"""Makes tables of priors, from a model's levels or from the array that the caller gave."""
 
 from functools import lru_cache
 
@@ -15,7 +15,7 @@ from detectpp.models.spec import Level, ModelSpec, RowOrder, SizeUnit, Step
 
 
 def step_of(spec: ModelSpec, level: Level, grid: Size, input_size: Size) -> tuple[float, float]:
-    """From one cell to the next, as x and y."""
+    """Return the distance from one cell to the next in input pixels, as `(x, y)`."""
     if level.step:
         return level.step[1], level.step[0]
     if level.stride and spec.priors.step == Step.STRIDE:
@@ -26,7 +26,7 @@ def step_of(spec: ModelSpec, level: Level, grid: Size, input_size: Size) -> tupl
 
 
 def first_cell(spec: ModelSpec, level: Level, grid: Size, input_size: Size) -> Array:
-    """The priors of a grid's top left cell."""
+    """Return the priors of a grid's top left cell."""
     step, (height, width) = step_of(spec, level, grid, input_size), input_size
     units = {
         SizeUnit.PIXELS: (1.0, 1.0),
@@ -46,7 +46,7 @@ def first_cell(spec: ModelSpec, level: Level, grid: Size, input_size: Size) -> A
 
 @lru_cache(maxsize=32)
 def table(spec: ModelSpec, levels: tuple[Level, ...], input_size: Size, order: RowOrder) -> Array:
-    """A prior for each row."""
+    """Return one prior for each row, in input pixels."""
     if spec.priors.table:
         corners, variances = given_table(spec)
         priors = np.zeros(len(corners), PRIOR)
@@ -68,17 +68,19 @@ def _level_table(spec: ModelSpec, level: Level, input_size: Size, order: RowOrde
 
 
 def _with_corners(priors: Array, corners: Array) -> Array:
+    """Set the priors' points and sizes from these corners, in place, and return the priors."""
     priors["point"], priors["size"] = (corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]
     return priors
 
 
 @lru_cache(maxsize=32)
 def given_table(spec: ModelSpec) -> Array:
-    """`(2, P, 4)`: the corners of the caller's priors in fractions of the input, and their variances."""
-    return np.concatenate([_given(spec, array) for array in spec.priors.table], axis=1)
+    """Return the caller's priors as `(2, P, 4)`: their corners in fractions of the input, and their variances."""
+    return np.concatenate([_read_given(spec, array) for array in spec.priors.table], axis=1)
 
 
-def _given(spec: ModelSpec, array: Array) -> Array:
+def _read_given(spec: ModelSpec, array: Array) -> Array:
+    """Validate one array of the caller's priors, and return it as `(2, P, 4)`."""
     priors: Array = arrays.reals("`priors`", array)
     shape, form = arrays.trimmed(priors.shape, 2), spec.priors.table_form
     if len(shape) == 2 and shape[1] == 4 and shape[0] and (form or priors.shape != (1, 2, 4)):
@@ -99,18 +101,18 @@ def _given(spec: ModelSpec, array: Array) -> Array:
 
 
 def prior_boxes(spec: ModelSpec, device: DeviceChoice, normalize: bool = True) -> Array:
-    """`(2, P, 4)`: a model's priors as `priorbox` makes them, level after level."""
+    """Return a model's priors as `(2, P, 4)`, level after level, as the `priorbox` operator makes them."""
     if spec.priors.table:
         return given_table(spec)
     if not spec.has_sized_priors or not spec.priors.levels or not all(level.sizes for level in spec.priors.levels):
         raise InputError(f"{spec.name} has no levels of priors with sizes; give a `model` that has, such as ssd300")
     if not spec.input_size or not all(level.stride or level.feature_size for level in spec.priors.levels):
         raise InputError("the priors depend on the input's size and the strides; give `input_size`")
-    made, gains = [], np.repeat([spec.box.centre.gain, spec.box.size.gain], 2)
+    tables, gains = [], np.repeat([spec.box.centre.gain, spec.box.size.gain], 2)
     for level in spec.priors.levels:
         grid = level.grid(spec.input_size)
         first = first_cell(spec, level, grid, spec.input_size)
-        made.append(
+        tables.append(
             ops.priorbox(
                 feature_size=grid,
                 input_size=spec.input_size,
@@ -125,4 +127,4 @@ def prior_boxes(spec: ModelSpec, device: DeviceChoice, normalize: bool = True) -
                 device=device,
             )
         )
-    return np.concatenate(made, axis=1)
+    return np.concatenate(tables, axis=1)

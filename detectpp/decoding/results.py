@@ -1,4 +1,4 @@
-"""Running a reading on a device, and mapping what survives to the photo."""
+"""Runs a reading on a device, and maps the boxes that NMS keeps to the photo."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,62 +28,94 @@ def decode(
     image_sizes: Sequence[Size | None],
     device: DeviceChoice,
 ) -> list[Detections]:
-    """A `Detections` for each image of the batch."""
+    """Decode a frame's tensors, and return a `Detections` for each image of the batch."""
     batch = len(image_sizes)
-    are_alike = batch == 1 or len(set(image_sizes)) == 1
-    if batch and not are_alike and reading.needs_photo:
-        images = [[tensor.reshape(batch, -1)[image] for tensor in tensors] for image in range(batch)]
-        return [decode(reading, one, [size], device)[0] for one, size in zip(images, image_sizes, strict=True)]
+    is_one_size = batch == 1 or len(set(image_sizes)) == 1
+    if batch and not is_one_size and reading.needs_photo:
+        return _decode_separately(reading, tensors, image_sizes, device)
     plan = plan_for(reading, image_sizes[0] if batch and reading.needs_photo else None, batch)
     survivors = detect(plan, reading.suppression, tensors, device)
     if survivors.extras is None and plan.extras.are_gathered:
         survivors = survivors._replace(extras=np.empty((0, plan.extras.fields), np.float32))
     if reading.nms in TWO_PASS_METHODS:
-        survivors = _blended(reading, survivors, device)
-    kept, extras, parts = survivors.candidates, survivors.extras, survivors.images
+        survivors = _two_pass_nms(reading, survivors, device)
+    kept, extras, image_slices = survivors.candidates, survivors.extras, survivors.images
     if len(kept) and not (reading.pyramid.input_size and reading.binding.resize):
-        _check_can_be_placed(reading, image_sizes)
+        _check_can_be_mapped(reading, image_sizes)
 
     with stage("map to the picture"):
-        if batch and are_alike:  # then all at once is faster
+        if is_one_size:  # mapping the whole batch at once is faster
             together = _detections(reading, plan, kept, extras, image_sizes[0])
-            results = [together] if batch == 1 else [together[part] for part in parts]
+            results = [together] if batch == 1 else [together[rows] for rows in image_slices]
         else:
             results = [
-                _detections(reading, plan, kept[part], None if extras is None else extras[part], size)
-                for part, size in zip(parts, image_sizes, strict=True)
+                _detections(reading, plan, kept[rows], None if extras is None else extras[rows], size)
+                for rows, size in zip(image_slices, image_sizes, strict=True)
             ]
-        if block := reading.binding.mask_block:
-            for image, (found, part) in enumerate(zip(results, parts, strict=True)):
-                rows, maps = kept[part]["index"] // plan.scoring.classes, tensors[block.view.tensor]
-                own = None if extras is None else extras[part]
-                objects = masks.Objects(found, _in_input(plan, kept[part]), rows, own, _of_image(maps, image, batch))
-                results[image] = masks.with_masks(reading, objects, device)
+        if mask_tensor := reading.binding.mask_tensor:
+            results = _with_masks(reading, plan, results, survivors, tensors[mask_tensor.tensor_index], device)
     return results
 
 
-def _of_image(tensor: Tensor, image: int, batch: int) -> Tensor:
-    return tensor.reshape(batch, tensor.size // batch)[image]
+def _decode_separately(
+    reading: Reading, tensors: Sequence[Tensor], image_sizes: Sequence[Size | None], device: DeviceChoice
+) -> list[Detections]:
+    """Decode a batch one image at a time, because each photo size needs its own plan."""
+    batch = len(image_sizes)
+    return [
+        decode(reading, [tensor.reshape(batch, -1)[image] for tensor in tensors], [size], device)[0]
+        for image, size in enumerate(image_sizes)
+    ]
 
 
-def _check_can_be_placed(reading: Reading, image_sizes: Sequence[Size | None]) -> None:
-    """The input's size, and how the photo was resized, are asked for only if the boxes depend on them."""
-    size, resize, photos = reading.input_size, reading.resize, list(filter(None, image_sizes))
+def _with_masks(
+    reading: Reading,
+    plan: DecodePlan,
+    results: list[Detections],
+    survivors: KeptBoxes,
+    maps: Tensor,
+    device: DeviceChoice,
+) -> list[Detections]:
+    """Return each image's detections with instance masks. `maps` is the frame's tensor of prototypes or masks."""
+    batch, with_masks = len(results), []
+    for image, (detections, image_slice) in enumerate(zip(results, survivors.images, strict=True)):
+        kept = survivors.candidates[image_slice]
+        rows = kept["index"] // plan.scoring.classes
+        coefficients = None if survivors.extras is None else survivors.extras[image_slice]
+        image_maps = maps.reshape(batch, maps.size // batch)[image]
+        objects = masks.Objects(detections, _input_boxes(plan, kept), rows, coefficients, image_maps)
+        with_masks.append(masks.with_masks(reading, objects, device))
+    return with_masks
+
+
+def _check_can_be_mapped(reading: Reading, image_sizes: Sequence[Size | None]) -> None:
+    """Raise InputError if the boxes depend on the input size or the resize method, and that is unknown."""
     if reading.needs_no_size and (all(image_sizes) or not reading.in_fractions):
         return
-    if not size and not resize and photos and not reading.in_fractions and reading.binding.is_list:
+    size, photos = reading.input_size, list(filter(None, image_sizes))
+    if not size:
+        _check_needs_no_input_size(reading, has_photos=bool(photos))
+        return
+    examples = "letterbox or stretch"
+    if reading.binding.is_list and not reading.normalized:  # such a list may already be in the photo's pixels
+        needs_resize = any(photo != size for photo in photos)
+        examples += ", or none if they are in the photo's pixels"
+    else:  # all methods agree if the photo has the input's aspect ratio
+        needs_resize = any(photo[0] * size[1] != photo[1] * size[0] for photo in photos)
+    if needs_resize:
+        raise InputError(f"these boxes do not show how the photo was resized; give `resize`, such as {examples}")
+
+
+def _check_needs_no_input_size(reading: Reading, has_photos: bool) -> None:
+    """Raise InputError if the boxes need the input size: they are fractions of it, or must be mapped to a photo."""
+    lacks_resize = has_photos and not reading.resize
+    if lacks_resize and not reading.in_fractions and reading.binding.is_list:
         raise InputError(
             "a list does not show whose pixels it is in; give `resize` none if they are the photo's, "
             "or else `input_size` and `resize`"
         )
-    if not size and (reading.in_fractions or photos):
-        raise InputError(unknown_size(reading) + (" and `resize`" if photos and not resize else ""))
-    if not size:
-        return
-    is_pixel_list = reading.binding.is_list and not reading.normalized  # which may be in the photo's pixels already
-    if any(photo != size if is_pixel_list else photo[0] * size[1] != photo[1] * size[0] for photo in photos):
-        examples = "letterbox or stretch" + (", or none if they are in the photo's pixels" if is_pixel_list else "")
-        raise InputError(f"these boxes do not show how the photo was resized; give `resize`, such as {examples}")
+    if reading.in_fractions or has_photos:
+        raise InputError(unknown_size(reading) + (" and `resize`" if lacks_resize else ""))
 
 
 def unknown_size(reading: Reading) -> str:
@@ -96,38 +128,48 @@ def unknown_size(reading: Reading) -> str:
 
 
 def nothing(reading: Reading, image_size: Size | None) -> Detections:
+    """Return an empty `Detections` with the same fields and sizes as the reading's other results."""
     extras = np.empty((0, reading.plan.extras.fields), np.float32)
-    found = _detections(reading, reading.plan, np.empty(0, CANDIDATE), extras, image_size)
-    return replace(found, masks=np.zeros((0, *(found.canvas or (0, 0))), bool)) if reading.binding.mask_block else found
+    detections = _detections(reading, reading.plan, np.empty(0, CANDIDATE), extras, image_size)
+    return (
+        replace(detections, masks=np.zeros((0, *(detections.canvas or (0, 0))), bool))
+        if reading.binding.mask_tensor
+        else detections
+    )
 
 
-def _blended(reading: Reading, candidates: KeptBoxes, device: DeviceChoice) -> KeptBoxes:
-    selection, rows, extras, parts, count = reading.spec.selection, [], [], [], 0
-    for part in candidates.images:
-        own = candidates.candidates[part]
-        values = None if candidates.extras is None else candidates.extras[part]
-        blended = (ops.merge_nms if reading.nms == "merge" else partial(ops.weighted_nms, values=values))(
-            own["box"],
-            own["score"],
-            None if selection.agnostic else own["class_id"],
+def _two_pass_nms(reading: Reading, candidates: KeptBoxes, device: DeviceChoice) -> KeptBoxes:
+    """Run merging or weighted NMS on each image's candidates."""
+    selection, rows, extras, image_slices, count = reading.spec.selection, [], [], [], 0
+    for image_slice in candidates.images:
+        image_candidates = candidates.candidates[image_slice]
+        values = None if candidates.extras is None else candidates.extras[image_slice]
+        nms = ops.merge_nms if reading.nms == "merge" else partial(ops.weighted_nms, values=values)
+        blended = nms(
+            image_candidates["box"],
+            image_candidates["score"],
+            None if selection.agnostic else image_candidates["class_id"],
             overlap_measure=selection.overlap_measure,
             iou_threshold=selection.iou_threshold,
             max_output=-1 if selection.max_detections is None else selection.max_detections,
             pixel_offset=selection.pixel_offset,
             device=device,
         )
-        rows.append(own[blended.keep])
+        rows.append(image_candidates[blended.keep])
         rows[-1]["box"] = blended.boxes
         if values is not None:
             extras.append(blended.values if isinstance(blended, ops.Blended) else values[blended.keep])
-        parts.append(slice(count, count := count + len(blended.keep)))
-    if not parts:
+        image_slices.append(slice(count, count + len(blended.keep)))
+        count += len(blended.keep)
+    if not image_slices:
         return candidates
-    return KeptBoxes(np.concatenate(rows), parts, 0, None if candidates.extras is None else np.concatenate(extras))
+    return KeptBoxes(
+        np.concatenate(rows), image_slices, 0, None if candidates.extras is None else np.concatenate(extras)
+    )
 
 
-def _in_input(plan: DecodePlan, kept: Array) -> Array:
-    """The candidates' boxes, back from the space in which NMS measured them."""
+def _input_boxes(plan: DecodePlan, kept: Array) -> Array:
+    """Return a copy of the kept boxes in input pixels, undoing any scaling that was applied for NMS."""
     scale_x, scale_y = plan.bounds.scale_x, plan.bounds.scale_y
     if scale_x == scale_y == 1:
         return kept["box"].copy()
@@ -141,8 +183,9 @@ def _detections(
     extras: Array | None,
     image_size: Size | None,
 ) -> Detections:
+    """Return the kept candidates as `Detections`: labelled, mapped to the photo and clipped."""
     spec, input_size = reading.binding.spec, reading.pyramid.input_size
-    xyxy, keypoints, obb = _in_input(plan, kept), None, None
+    xyxy, keypoints, obb = _input_boxes(plan, kept), None, None
     if spec.angle:
         obb = np.column_stack([xyxy, kept["angle"]])
         xyxy = geometry.enclosing_boxes(obb)
@@ -150,13 +193,13 @@ def _detections(
         keypoints = extras.reshape(len(kept), reading.binding.widths.keypoints, plan.extras.point_size)
     scores, class_ids = kept["score"].copy(), kept["class_id"].copy()
     labels = list(map(reading.labels.__getitem__, class_ids.tolist()))
-    found = Detections(
+    detections = Detections(
         xyxy, scores, class_ids, labels, keypoints, obb, None, None, input_size, reading.resize, spec.resized_size
     )
     if image_size and len(kept):
-        found = found.on_photo(image_size, input_size or (1, 1), reading.resize or "stretch")
+        detections = detections.on_photo(image_size, input_size or (1, 1), reading.resize or "stretch")
     elif image_size:
-        found.image_size = image_size
+        detections.image_size = image_size
     if reading.clip and len(kept):
-        found.clip(keypoints=not spec.keypoints or spec.keypoints.clip)
-    return found
+        detections.clip(keypoints=not spec.keypoints or spec.keypoints.clip)
+    return detections

@@ -1,4 +1,4 @@
-"""Taps for resampling a map: for each row or column of pixels, the first of three cells, and their weights."""
+"""Computes the taps for resampling a map. Each row or column of pixels has a first cell and three weights."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from detectpp.core.geometry import Size
 
 
 class Space(NamedTuple):
-    """The picture that masks are made in, and how it became the input. These are the arguments of `place`."""
+    """The picture that masks are made in, and how it was resized to the input: the arguments of `geometry.place`."""
 
     canvas: Size
     input_size: Size
@@ -30,9 +30,9 @@ def taps_of_boxes(boxes: Array, crops: Array, grid: Size) -> tuple[Array, list[A
         starts.append(lengths.cumsum() - lengths - first)
         low, high = boxes[:, [axis, axis + 2]].repeat(lengths, axis=0).T
         pixels = np.arange(lengths.sum()) - starts[-1].repeat(lengths)
-        at = (pixels + 0.5 - low) / (high - low) * cells - 0.5
-        cell = np.floor(at).clip(0, cells - 1)
-        weights = [np.maximum(1 - np.abs(at - cell - step), 0) * (cell + step < cells) for step in range(3)]
+        position = (pixels + 0.5 - low) / (high - low) * cells - 0.5
+        cell = np.floor(position).clip(0, cells - 1)
+        weights = [np.maximum(1 - np.abs(position - cell - step), 0) * (cell + step < cells) for step in range(3)]
         taps.append(np.column_stack([cell, *weights]).astype(np.float32))
     return np.column_stack(starts), taps
 
@@ -55,11 +55,13 @@ def taps_of_picture(space: Space, grid: Size) -> list[Array]:
 
 
 def _axis_taps(pixels: int, start: float, length: float, cells: int, factor: int) -> Array:
-    def neighbours(at: Array) -> list[tuple[Array, Array]]:
-        return [(np.floor(at), 1 - at % 1), (np.ceil(at), at % 1)]
+    """Return the `(pixels, 4)` taps along one axis. `start` and `length` are in cells enlarged by `factor`."""
 
-    each = np.arange(pixels)
-    enlarged = start + ((each + 0.5) * length / pixels - 0.5).clip(0, max(length - 1, 0))
+    def neighbours(position: Array) -> list[tuple[Array, Array]]:
+        return [(np.floor(position), 1 - position % 1), (np.ceil(position), position % 1)]
+
+    indices = np.arange(pixels)
+    enlarged = start + ((indices + 0.5) * length / pixels - 0.5).clip(0, max(length - 1, 0))
     reads = [
         (cell, outer * inner)
         for pixel, outer in neighbours(enlarged)
@@ -68,5 +70,5 @@ def _axis_taps(pixels: int, start: float, length: float, cells: int, factor: int
     taps = np.zeros((pixels, 4), np.float32)
     taps[:, 0] = first = reads[0][0]
     for cell, weight in reads:
-        taps[each, 1 + (cell - first).astype(int)] += weight
+        taps[indices, 1 + (cell - first).astype(int)] += weight
     return taps
