@@ -1,4 +1,4 @@
-"""The objects found in one image."""
+"""Defines `Detections`: the objects found in one image."""
 
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,7 +16,10 @@ VISIBLE = 0.5
 
 
 class LabelList(list[str]):
-    """A list of names that, compared with one name, gives a mask: `found[found.labels == "person"]`."""
+    """A list of class names. Comparing it with one name gives a boolean array, as NumPy would.
+
+    This allows `detections[detections.labels == "person"]`.
+    """
 
     __slots__ = ()
 
@@ -31,25 +34,40 @@ class LabelList(list[str]):
 
 @dataclass(eq=False)
 class Detections:
-    """Parallel arrays, best score first, in the photo's pixels. With no `image_size`, they are the input's."""
+    """The N objects found in one image, as parallel arrays. A `Decoder` returns them best score first.
+
+    Coordinates are in pixels, with the origin at the top left. They are pixels of the original photo if `image_size`
+    is set, and otherwise of the network's input. All sizes are `(height, width)`.
+
+    `len(detections)` is N. Indexing selects objects, and returns another `Detections`:
+
+        best = detections[0]
+        confident = detections[detections.scores > 0.5]
+        people = detections[detections.labels == "person"]
+        for box, label in zip(people.xyxy, people.labels):
+            print(label, box)
+    """
 
     xyxy: Array
-    """`(N, 4)` float32 corners."""
+    """`(N, 4)` float32: each box's left, top, right and bottom."""
     scores: Array
-    """`(N,)` float32."""
+    """`(N,)` float32: each object's confidence."""
     class_ids: Array
-    """`(N,)` int32."""
+    """`(N,)` int32: each object's class index."""
     labels: list[str]
-    """Each object's class name, or its class id as text. It becomes a `LabelList`."""
+    """Each object's class name, or its class id as text if it has no name. It is stored as a `LabelList`."""
     keypoints: Array | None = None
-    """`(N, K, 3)`: x, y and visibility. Points given as `(N, K, 2)` get a visibility of 1."""
+    """`(N, K, 3)`: x, y and visibility, for pose models. Points given as `(N, K, 2)` get a visibility of 1."""
     obb: Array | None = None
-    """`(N, 5)`: cx, cy, w, h and radians. `xyxy` is then the upright box around each."""
+    """`(N, 5)`: oriented boxes as centre x, centre y, width, height and angle in radians. `xyxy` then encloses them."""
     masks: Array | None = None
-    """`(N, height, width)` bool."""
+    """`(N, height, width)` bool: instance masks, each as large as the whole picture."""
     image_size: Size | None = None
+    """The size of the original photo, if it was given."""
     input_size: Size | None = None
+    """The size of the network's input, if it is known."""
     resize: str | None = None
+    """How the photo was resized to the input, such as "letterbox" or "stretch", if that is known."""
     resized_size: Size | None = None
     """The photo's size inside the input, if `resize` alone does not give it."""
 
@@ -62,7 +80,10 @@ class Detections:
         return len(self.scores)
 
     def __getitem__(self, which: Any) -> Self:
-        """Some of the objects, chosen by an index, a slice, a list of indices or a mask."""
+        """Return the objects selected by an index, a slice, a list of indices or a boolean array.
+
+        The result is always a `Detections`, even for one index. A slice shares its arrays with the original.
+        """
         if isinstance(which, slice):
             labels = self.labels[which]
         elif np.ndim(which) == 0 and np.asarray(which).dtype == bool:
@@ -89,22 +110,26 @@ class Detections:
 
     @property
     def canvas(self) -> Size | None:
-        """The size of the picture that the coordinates are in, if it is known."""
+        """Return the size of the picture that the coordinates refer to (the photo, or else the input), or None."""
         return self.image_size or self.input_size
 
     @property
     def is_clipped(self) -> bool:
-        """Whether no box leaves the picture."""
+        """Return True if the picture's size is known, and every box lies inside it."""
         return bool(self.canvas and (self.xyxy >= 0).all() and (self.xyxy <= self.canvas[::-1] * 2).all())
 
     def to_dict(self) -> dict[str, Any]:
-        """Every field that is set, in plain lists and numbers."""
+        """Return every attribute that is not None, with arrays as nested lists, ready for `json.dumps`."""
         fields = {name: value for name, value in vars(self).items() if value is not None}
         fields["labels"] = list(self.labels)
         return {name: value.tolist() if isinstance(value, np.ndarray) else value for name, value in fields.items()}
 
     def to_supervision(self) -> Any:
-        """As a `supervision.Detections`, with any keypoints in its `data["keypoints"]`."""
+        """Return the objects as a `supervision.Detections`. The `supervision` package must be installed.
+
+        Its `data` has the labels as "class_name", any keypoints as "keypoints", and the corners of any oriented boxes
+        as "xyxyxyxy".
+        """
         supervision = import_module("supervision")
         data = {"class_name": np.array(self.labels, str)}
         if self.keypoints is not None:
@@ -114,7 +139,15 @@ class Detections:
         return supervision.Detections(self.xyxy, self.masks, self.scores, self.class_ids, data=data)
 
     def on_photo(self, image_size: Size, input_size: Size, resize: str) -> Self:
-        """Detections in input pixels, moved to the photo's."""
+        """Return these detections, which must be in input pixels, mapped to the photo's pixels. They are not clipped.
+
+        A `Decoder` has already done this if it was given `image_size`.
+
+        Args:
+            image_size: The photo's `(height, width)`.
+            input_size: The network input's `(height, width)`.
+            resize: How the photo was resized to the input, such as "letterbox" or "stretch".
+        """
         placement = geometry.place(image_size, input_size, resize, self.resized_size)
         xyxy, keypoints, obb, masks = placement.to_image(self.xyxy), self.keypoints, self.obb, self.masks
         if keypoints is not None:
@@ -132,7 +165,10 @@ class Detections:
         return type(self)(xyxy, self.scores, self.class_ids, self.labels, keypoints, obb, masks, *space)
 
     def clip(self, keypoints: bool = True) -> None:
-        """Move upright boxes, and keypoints too, into the picture, in place."""
+        """Clip the boxes to the picture, in place, and the keypoints too unless `keypoints` is False.
+
+        Oriented boxes, and the upright boxes around them, are not clipped.
+        """
         if self.obb is None:
             geometry.clip(self.xyxy, self.canvas)
         if keypoints and self.keypoints is not None:
