@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from detectpp.core.array_types import Array
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.models.load import preset
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -80,7 +80,10 @@ class Sampler:
         form = next(candidate for candidate in spec.exports if candidate.name == export)
         more = {"normalized": bool(form.normalized), "fires": 1 if spec.selection.nms == "none" else 8} | more
         return [
-            *map(np.ascontiguousarray, encoder.encode(spec, form, next(layouts(spec, form)), scene, **more).values())
+            *map(
+                np.ascontiguousarray,
+                encoder.encode(spec, form, next(field_group_choices(spec, form)), scene, **more).values(),
+            )
         ]
 
 

@@ -165,7 +165,7 @@ def _score_fields(spec, has_objectness, columns, scores, class_ids, points, rng,
 
 
 def encode(spec, export, layout, objects, *, normalized=False, box_form=None, fires=5, seed=0):
-    """A mapping of names to tensors. `layout` has all fields, as from `slots.layouts`. Raw exports get logits."""
+    """A mapping of names to tensors. `layout` has all fields, as from `field_group_choices`. Raw exports get logits."""
     with np.errstate(all="ignore"):
         return _encode(spec, export, layout, objects, normalized, box_form, fires, np.random.default_rng(seed))
 

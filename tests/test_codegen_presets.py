@@ -9,7 +9,7 @@ import generated
 from detectpp import Decoder
 from detectpp.core.geometry import RESIZES
 from detectpp.decoding.priors import prior_boxes
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.models.load import preset
 from detectpp.ops.nms import ALL_METHODS
 from helpers import run_here, words
@@ -73,7 +73,7 @@ def test_an_export(name, export, layout):
 def sample(name, export_name, **more):
     spec = preset(name)
     export = next(each for each in spec.exports if each.name == export_name)
-    objects, tensors = frame(name, export, next(layouts(spec, export)), **more)
+    objects, tensors = frame(name, export, next(field_group_choices(spec, export)), **more)
     return tensors, f"-m {name} --input-size {objects.size[1]}x{objects.size[0]}"
 
 

@@ -176,7 +176,7 @@ def zeros(*shapes, dtype=np.float32):
         (None, {"anchors": [1, 1], "softmax": True}, [np.full((1, 7, 3, 3), 2.0)], "give `input_size`"),
         ("yolov8-pose", {}, zeros(*((1, 80, n, n) for n in (8, 4, 2))), "give `keypoints`"),
         ("yolov8", {}, zeros((1, 144, 8, 8), (1, 144, 4, 4)), "add the missing tensors, or give `strides`"),
-        ("yolov8", {"only": "kat"}, [flat_v8(CAT)], "'kat', which is no class; did you mean cat"),
+        ("yolov8", {"only": "kat"}, [flat_v8(CAT)], "'kat', which is not a class; did you mean cat"),
         ("yolov8", {"only": [80]}, [flat_v8(CAT)], "from 0 to 79"),
         ("yolov8", {"score": 0.5}, [], "no key 'score'"),
         ("yolov8", {"score_threshold": 25}, [], "from 0 to 1"),

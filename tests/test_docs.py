@@ -12,7 +12,7 @@ import pytest
 
 from detectpp import ops
 from detectpp.cli.app import COMMANDS
-from detectpp.models import tables
+from detectpp.models import schema
 from detectpp.models.keys import KEYS
 from detectpp.models.load import load_model, preset_names
 from detectpp.models.spec import Field
@@ -86,7 +86,7 @@ def test_help_ends_with_an_example_and_has_the_options_that_the_manual_shows(cli
         ("commands", COMMANDS),
         (
             "models",
-            [*preset_names(), *Field, *tables.EXPORT_SCHEMA, *(key for keys in tables.SCHEMA.values() for key in keys)],
+            [*preset_names(), *Field, *schema.EXPORT_SCHEMA, *(key for keys in schema.SCHEMA.values() for key in keys)],
         ),
         ("operators", [name for name in ops.__all__ if name.islower()]),
     ],

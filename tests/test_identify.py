@@ -10,7 +10,7 @@ import pytest
 import real
 from detectpp import Decoder, InputError
 from detectpp.decoding.frame import frame_of
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.diagnosis.report import Report
 from detectpp.models.candidates import candidate_models
 from detectpp.models.load import preset
@@ -220,7 +220,7 @@ def test_inspect_takes_any_tensors(cli):
     report = json.loads(cli("inspect", *HEADS, "--format json").out)
     assert (report["model"], report["choices"]) == (None, [])  # these heads have no preset's anchors
     spec = preset("yolov3-tiny")
-    heads = encode(spec, spec.exports[0], next(layouts(spec, spec.exports[0])), scene((416, 416), 80))
+    heads = encode(spec, spec.exports[0], next(field_group_choices(spec, spec.exports[0])), scene((416, 416), 80))
     assert "yolov3-tiny" in json.loads(cli("inspect - --format json", stdin=npy(*heads.values())).out)["choices"]
     assert report["tensors"][0]["axes"] == [
         "batch",

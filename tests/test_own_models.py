@@ -28,7 +28,7 @@ def frame(spec, export, size):
     """Some tensors, and the boxes that they hold."""
     objects = scene(size, classes=1)
     export = next(each for each in spec.exports if each.name == export)
-    return encode(spec, export, next(slots.layouts(spec, export)), objects), objects.boxes
+    return encode(spec, export, next(slots.field_group_choices(spec, export)), objects), objects.boxes
 
 
 def boxes(source, tensors, **options):
@@ -180,7 +180,7 @@ def test_a_headerless_dump_with_its_channels_at_the_wrong_end_is_refused(is_stor
 @pytest.mark.parametrize("is_flat", [False, True])
 def test_twice_the_input_with_twice_the_strides_is_told_by_its_offsets(is_flat):
     spec, objects = load_model("blazeface", {"strides": (16, 32)}), scene((256, 256), classes=1)
-    tensors = encode(spec, spec.exports[0], next(slots.layouts(spec, spec.exports[0])), objects, fires=8)
+    tensors = encode(spec, spec.exports[0], next(slots.field_group_choices(spec, spec.exports[0])), objects, fires=8)
     if is_flat:  # then nothing shows the grid's width, and an oblong input has as many rows
         fields, scores = tensors.values()
         is_idle = scores[..., 0] < 0

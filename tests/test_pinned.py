@@ -10,7 +10,7 @@ import pytest
 
 import encoder
 from detectpp import Decoder, InputError
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.models.load import preset
 from helpers import DEMO, HEADS, assert_same, environment, flat_v8, npy, sigmoid, split
 from test_round_trip import CASES, frame, space
@@ -27,7 +27,7 @@ def encoded(model, export, size, **more):
     spec = preset(model)
     own = next(each for each in spec.exports if each.name == export)
     objects = encoder.scene(size, 1 if spec.keypoints else 3)
-    return encoder.encode(spec, own, next(layouts(spec, own)), objects, **more), objects.boxes
+    return encoder.encode(spec, own, next(field_group_choices(spec, own)), objects, **more), objects.boxes
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import pytest
 
 import encoder
 from detectpp import Decoder, InputError
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.models.load import load_model
 from helpers import sigmoid
 
@@ -17,7 +17,9 @@ def encoded(model, export, size=SIZE, classes=3, layout=0, options=None, **more)
     spec = load_model(model, options or {})
     own = next(each for each in spec.exports if each.name == export)
     objects = encoder.scene(size, classes, first_class=int(spec.score.background == 0))
-    return list(encoder.encode(spec, own, list(layouts(spec, own))[layout], objects, **more).values()), objects
+    return list(
+        encoder.encode(spec, own, list(field_group_choices(spec, own))[layout], objects, **more).values()
+    ), objects
 
 
 def with_columns(columns, values):

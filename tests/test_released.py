@@ -8,7 +8,7 @@ import pytest
 
 import encoder
 from detectpp import Decoder
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.models.load import preset
 from released import make, make_version2
 
@@ -37,7 +37,7 @@ def test_a_version_1_base_is_the_preset_of_that_release(name, tmp_path):
 def test_a_version_1_model_file_takes_its_models_decoded_rows(name, size):
     spec, objects = preset(name), encoder.scene(size, 3)
     export = next(each for each in spec.exports if each.name == "rows")
-    rows = encoder.encode(spec, export, next(layouts(spec, export)), objects)
+    rows = encoder.encode(spec, export, next(field_group_choices(spec, export)), objects)
     (found,) = Decoder(FOLDER / f"presets/{name}.toml", device="numpy")(rows)
     assert found.input_size == size
     np.testing.assert_allclose(found.xyxy, objects.boxes, atol=0.01)

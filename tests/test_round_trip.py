@@ -7,7 +7,7 @@ import pytest
 
 import encoder
 from detectpp import Decoder, InputError
-from detectpp.decoding.slots import layouts
+from detectpp.decoding.slots import field_group_choices
 from detectpp.models.load import preset, preset_names
 
 SIZE = (256, 320)
@@ -16,7 +16,7 @@ CASES = [
     for name in preset_names()
     if name != "ssd"  # which has no priors of its own
     for export in preset(name).exports
-    for at, layout in enumerate(layouts(preset(name), export))
+    for at, layout in enumerate(field_group_choices(preset(name), export))
 ]
 
 

@@ -99,7 +99,7 @@ class BinRule(IntEnum):
     FAST_RCNN = 2
 
 
-class StrayRoiError(InputError):
+class InvalidRoiError(InputError):
     """A device found an invalid ROI: its image index is out of range, or a coordinate is too large or not finite."""
 
 

@@ -5,8 +5,8 @@ from itertools import groupby
 from detectpp.core.array_types import Shape
 from detectpp.core.vocabulary import BoxForm
 from detectpp.decoding import slots
-from detectpp.decoding.bind import Part
-from detectpp.decoding.blocks import TensorAxes
+from detectpp.decoding.axis_orders import TensorAxes
+from detectpp.decoding.binding import Part
 from detectpp.evidence.resolve import Candidate
 from detectpp.models.spec import Arrangement, Field
 
@@ -27,7 +27,7 @@ def axes_of(candidate: Candidate, tensor: int, shape: Shape) -> list[str] | None
         return [*("rows" if length == binding.rows else "batch" for length in shape[:-2]), "mask height", "mask width"]
     cells = "width" if binding.export.arrangement == Arrangement.MAPS else "rows"
     for part in binding.parts:
-        for fields, axes in zip(binding.layout, part.blocks, strict=True):
+        for fields, axes in zip(binding.field_groups, part.tensor_axes, strict=True):
             if axes.view.tensor == tensor:
                 return _axis_names(axes, shape, _channels_text(candidate, part, fields), cells)
     is_count = any(view.tensor == tensor for view in binding.parts[0].fields.values())

@@ -92,7 +92,7 @@ def _roughness(candidate: Candidate) -> float:
     binding, sample, ratios = candidate.binding, candidate.sample, []
     if binding.is_list or len(sample.spread_boxes) <= 2 * FEW_ROWS:
         return 1
-    for axes in binding.parts[0].blocks:
+    for axes in binding.parts[0].tensor_axes:
         if axes.channels >= 4 and set(axes.axes).isdisjoint("ab"):
             values = binding.frame.tensors[axes.view.tensor].reshape(binding.batch, -1)[sample.image]
             indices = scattered(len(values) - axes.channels, 4000)

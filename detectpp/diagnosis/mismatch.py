@@ -7,8 +7,9 @@ import numpy as np
 
 from detectpp.core.array_types import Shape
 from detectpp.core.geometry import size_text
-from detectpp.decoding import blocks, priors, pyramids, slots
-from detectpp.decoding.bind import Binding, bind
+from detectpp.decoding import axis_orders, priors, pyramids, slots
+from detectpp.decoding.bind import bind
+from detectpp.decoding.binding import Binding
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.models.spec import Arrangement, Export, Field, Level, ModelSpec
 
@@ -32,7 +33,7 @@ def why(spec: ModelSpec, frame: Frame) -> str:
 def _best_binding(spec: ModelSpec, frame: Frame) -> Binding | None:
     """Return the most usual binding to an export that is not a list, or None."""
     exports = [export for export in spec.exports if export.arrangement != Arrangement.LIST]
-    bindings = [binding for export in exports for binding in bind(spec, export, frame, odd=False)]
+    bindings = [binding for export in exports for binding in bind(spec, export, frame, include_rare=False)]
     return min(bindings, key=lambda binding: binding.rarity, default=None)
 
 
@@ -112,7 +113,10 @@ def prior_counts(frame: Frame) -> set[int]:
     if len(shapes) < 2:
         return set()
     counts = {
-        axes.width for index, shape in enumerate(shapes) for axes in blocks.as_rows(index, shape) if axes.channels == 4
+        axes.width
+        for index, shape in enumerate(shapes)
+        for axes in axis_orders.as_rows(index, shape)
+        if axes.channels == 4
     }
     if not counts:  # the rows may be flattened into one axis
         counts = {shape[1] // 4 for shape in shapes if len(shape) == 2 and shape[1] % 4 == 0}
@@ -156,7 +160,7 @@ def _expected(spec: ModelSpec) -> str:
 
 def example_shapes(spec: ModelSpec, export: Export) -> list[Shape]:
     """Return typical shapes of an export's tensors."""
-    size, field_groups = spec.input_size or (640, 640), next(slots.layouts(spec, export))
+    size, field_groups = spec.input_size or (640, 640), next(slots.field_group_choices(spec, export))
     widths, levels = _example_widths(spec, export), _example_levels(spec)
     if export.arrangement == Arrangement.MAPS:
         return [

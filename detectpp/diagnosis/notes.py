@@ -7,7 +7,7 @@ import numpy as np
 
 from detectpp.core.array_types import Array
 from detectpp.core.geometry import size_text
-from detectpp.decoding.blocks import layout_of
+from detectpp.decoding.axis_orders import layout_of
 from detectpp.decoding.reading import Grade, Reading
 from detectpp.decoding.slots import COCO_KEYPOINTS
 from detectpp.evidence.findings import Fault, Finding
@@ -57,7 +57,7 @@ def _common_layout(reading: Reading) -> str | None:
         return None
     if binding.prototypes:
         return layout_of(binding.prototypes.axes)
-    layouts = {layout_of(tensor.axes) for tensor in binding.parts[0].blocks if tensor.channels > 1}
+    layouts = {layout_of(tensor.axes) for tensor in binding.parts[0].tensor_axes if tensor.channels > 1}
     return layouts.pop() if len(layouts) == 1 else None
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from detectpp.core.geometry import size_text
 from detectpp.decoding import slots
-from detectpp.decoding.bind import Part
+from detectpp.decoding.binding import Part
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.diagnosis import fixes, hints, mismatch
 from detectpp.evidence import identity, resolve
@@ -200,7 +200,7 @@ def _question(rivals: Sequence[Candidate]) -> tuple[str, str]:
     if first.reading.box_form != second.reading.box_form:
         fix = "give `box_form` xyxy or yxyx, or the vendor's preset from 'detectpp models' as `model`"
         return f"{shapes} do not show whether x or y comes first", fix
-    if [tensor.axes for tensor in first_part.blocks] != [tensor.axes for tensor in second_part.blocks]:
+    if [tensor.axes for tensor in first_part.tensor_axes] != [tensor.axes for tensor in second_part.tensor_axes]:
         return "the shapes fit both nchw and nhwc", "say which with `layout`, or give `classes`"
     if first.reading.normalized != second.reading.normalized:
         return "the boxes could be tiny ones in pixels, or fractions", "say which with `pixels` or `normalized`"

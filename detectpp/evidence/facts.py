@@ -7,7 +7,7 @@ from typing import NamedTuple
 from detectpp.core.geometry import Size
 from detectpp.core.vocabulary import Function
 from detectpp.decoding import pyramids
-from detectpp.decoding.bind import Binding
+from detectpp.decoding.binding import Binding
 from detectpp.decoding.pyramids import UNUSUAL_OBLONG, UNUSUAL_STRIDES, Pyramid
 from detectpp.decoding.reading import Reading
 from detectpp.models.spec import LONGEST_LIST, Arrangement, Level, ModelSpec, Values

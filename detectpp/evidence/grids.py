@@ -107,7 +107,7 @@ def finest_grid(sample: Sample, pyramid: Pyramid) -> tuple[Array, int]:
     """Return the row indices of the finest grid's first prior, within the first part, and that grid's width."""
     part, export = sample.parts[0], sample.binding.export
     if export.arrangement == Arrangement.MAPS:
-        return np.arange(0, part.rows, part.priors_per_cell), part.blocks[0].width
+        return np.arange(0, part.rows, part.priors_per_cell), part.tensor_axes[0].width
     assert pyramid.input_size
     finest = pyramids.finest_first(pyramid.levels)[0]
     height, width = pyramid.levels[finest].grid(pyramid.input_size)

@@ -119,7 +119,7 @@ def _of_formula(candidate: Candidate) -> str | None:
         return _of_anchors(candidate)
     if binding.widths.bins > 1:
         return _of_bins(candidate)
-    if spec.keypoints and spec.keypoints.count and len(binding.layout) > 1 and candidate.rarity.has_usual_classes:
+    if spec.keypoints and spec.keypoints.count and len(binding.field_groups) > 1 and candidate.rarity.has_usual_classes:
         return "the shapes are the model's own"
     if _has_softmax_cells(candidate):
         return "the classes add up to 1 in every cell"

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 
 from detectpp.core.geometry import Size, size_text
-from detectpp.decoding.bind import Binding, bind
+from detectpp.decoding.bind import bind
+from detectpp.decoding.binding import Binding
 from detectpp.decoding.pyramids import UNUSUAL_OBLONG, UNUSUAL_STRIDES, Pyramid, row_counts
-from detectpp.decoding.reading import Grade, NoQuantError, Reading, quant_of
+from detectpp.decoding.quant import NoQuantError, quant_of
+from detectpp.decoding.reading import Grade, Reading
 from detectpp.decoding.unpack import unpack
 from detectpp.errors import InputError
 from detectpp.evidence import facts, grids

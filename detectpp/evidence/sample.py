@@ -9,7 +9,7 @@ import numpy as np
 from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import Activation, Quant
 from detectpp.decoding import slots
-from detectpp.decoding.bind import Binding, Part
+from detectpp.decoding.binding import Binding, Part
 from detectpp.decoding.frame import Frame
 from detectpp.decoding.reading import Reading, score_rule
 from detectpp.devices.decode_plan import View

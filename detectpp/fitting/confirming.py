@@ -9,7 +9,7 @@ from tempfile import TemporaryDirectory
 
 from detectpp.core.geometry import Size
 from detectpp.decoder import Decoder
-from detectpp.decoding import blocks, slots
+from detectpp.decoding import axis_orders, slots
 from detectpp.fitting.closeness import Closeness, Tolerance, closeness, total
 from detectpp.fitting.examples import Example
 from detectpp.fitting.trials import Trial
@@ -44,8 +44,8 @@ def file_specs(trial: Trial, spec: ModelSpec, base: ModelSpec | None) -> Iterato
 
     part = binding.parts[0]
     by_place = sorted(part.fields, key=lambda field: part.fields[field].tensor)
-    has_twins = len({block.channels for block in part.blocks}) < len(part.blocks)
-    axes = {blocks.layout_of(each.axes) for each in part.blocks if each.channels > 1}
+    has_twins = len({block.channels for block in part.tensor_axes}) < len(part.tensor_axes)
+    axes = {axis_orders.layout_of(each.axes) for each in part.tensor_axes if each.channels > 1}
     stored = replace(
         spec.stored,
         order=tuple(dict.fromkeys(slots.ROLES[field] for field in by_place if field in slots.ROLES))

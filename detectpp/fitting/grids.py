@@ -11,7 +11,7 @@ import numpy as np
 from detectpp.core.array_types import Array
 from detectpp.core.geometry import Size
 from detectpp.decoding import priors, pyramids
-from detectpp.decoding.bind import Binding
+from detectpp.decoding.binding import Binding
 from detectpp.decoding.pyramids import Pyramid
 from detectpp.fitting.examples import Example
 from detectpp.fitting.layouts import MOST_PRIORS
@@ -52,7 +52,7 @@ class Grids(NamedTuple):
 
 
 def _map_shapes(binding: Binding) -> list[Size]:
-    return [(part.blocks[0].height, part.blocks[0].width) for part in binding.parts]
+    return [(part.tensor_axes[0].height, part.tensor_axes[0].width) for part in binding.parts]
 
 
 def candidates(match: Match) -> Iterator[Grids]:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectpp.core.vocabulary import Activation, Term, Unit
-from detectpp.decoding import blocks
+from detectpp.decoding import axis_orders
 from detectpp.decoding.frame import Frame
 from detectpp.fitting.examples import Example
 from detectpp.io.tensors.headerless import is_named
@@ -59,8 +59,8 @@ def _row_levels(frame: Frame, count: int) -> list[tuple[Level, ...]]:
         joined = [shape[-1] // 4 for shape in frame.shapes if shape and prod(shape) == shape[-1]]
         return [(Level(feature_size=(1, rows)),) for rows in sorted({*frame.shapes[0], *joined}) if rows > 1]
     found = []
-    for axes in blocks.LEVEL_ROW_AXES:
-        read = filter(None, (blocks.read_as(at, shape, axes) for at, shape in enumerate(frame.shapes)))
+    for axes in axis_orders.LEVEL_ROW_AXES:
+        read = filter(None, (axis_orders.read_as(at, shape, axes) for at, shape in enumerate(frame.shapes)))
         grids = sorted({(block.cells, block.priors or 1) for block in read}, reverse=True)
         if len(grids) == count:
             found.append(tuple(Level(points=priors, feature_size=(1, cells)) for cells, priors in grids))

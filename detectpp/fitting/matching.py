@@ -10,8 +10,10 @@ import numpy as np
 
 from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import BoxForm, PriorSource, Quant, Term
-from detectpp.decoding.bind import Binding, Part, bind
-from detectpp.decoding.reading import quant_of, score_rule
+from detectpp.decoding.bind import bind
+from detectpp.decoding.binding import Binding, Part
+from detectpp.decoding.quant import quant_of
+from detectpp.decoding.reading import score_rule
 from detectpp.decoding.unpack import unpack
 from detectpp.devices.decode_plan import PRIOR, Coding, DecodePlan, Extras, Head
 from detectpp.devices.reference.candidates import HeadReader
@@ -117,14 +119,14 @@ def _joined(binding: Binding, parts: Sequence[Scored]) -> Scored:
 def bindings_of(specs: Iterable[ModelSpec], export: Export, example: Example) -> Iterator[Binding]:
     for spec in specs:
         if frame := unpack(spec, export, example.frame):
-            found = bind(spec, export, frame, odd=bool(spec.classes))
+            found = bind(spec, export, frame, include_rare=bool(spec.classes))
             yield from (each for each in found if each.batch == 1 and each.rows and (each.prototypes or not spec.masks))
 
 
 def roles(binding: Binding) -> Hashable:
     """What two frames' bindings share if they are read alike, even at two input sizes."""
-    blocks = tuple((block.axes, block.view.tensor) for block in binding.parts[0].blocks)
-    return binding.layout, binding.widths, blocks, len(binding.parts)
+    blocks = tuple((block.axes, block.view.tensor) for block in binding.parts[0].tensor_axes)
+    return binding.field_groups, binding.widths, blocks, len(binding.parts)
 
 
 class Matcher:

@@ -10,7 +10,7 @@ from detectpp.core import geometry
 from detectpp.core.array_types import Array
 from detectpp.core.geometry import Size
 from detectpp.decoding import pyramids, results
-from detectpp.decoding.bind import Binding, Part
+from detectpp.decoding.binding import Binding, Part
 from detectpp.decoding.pyramids import Pyramid
 from detectpp.decoding.reading import Reading
 from detectpp.devices.reference.candidates import HeadReader

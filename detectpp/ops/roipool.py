@@ -12,7 +12,7 @@ from detectpp.core import arrays, checks
 from detectpp.core.array_types import Array, Shape, Tensor
 from detectpp.core.checks import Number, Pair
 from detectpp.devices import DeviceChoice
-from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool, StrayRoiError
+from detectpp.devices.plans import BinRule, InvalidRoiError, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 from detectpp.errors import InputError
 from detectpp.ops.execute import MAX_RESULT, cached_plan, check_work, execute
 
@@ -169,7 +169,7 @@ def _run(
         x = np.zeros((1, *x.shape[1:]), np.float32)
     try:
         return execute(plan, [x, rois], shape, device, out)[0]
-    except StrayRoiError:
+    except InvalidRoiError:
         _check_rois(arrays.to_host(rois), batch, plan.scale)  # raises an error that names the ROI
         raise
 

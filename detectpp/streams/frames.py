@@ -7,7 +7,8 @@ from typing import NamedTuple
 
 from detectpp.core import arrays
 from detectpp.decoding import pinned
-from detectpp.decoding.bind import Binding, bind
+from detectpp.decoding.bind import bind
+from detectpp.decoding.binding import Binding
 from detectpp.decoding.declared import is_declared
 from detectpp.decoding.frame import Frame, shapes_text
 from detectpp.decoding.unpack import unpack
@@ -170,8 +171,8 @@ class Cutter:
         for binding in bindings:
             alike = [export for export in binding.spec.exports if export.arrangement == binding.export.arrangement]
             longest = max((len(layout) for export in alike for layout in export.tensors), default=0)
-            is_longest = len(binding.export.tensors[0]) == longest and len(binding.layout) >= longest
-            is_usual = len(binding.layout) == 1 and binding.widths.classes == binding.spec.usual_classes
+            is_longest = len(binding.export.tensors[0]) == longest and len(binding.field_groups) >= longest
+            is_usual = len(binding.field_groups) == 1 and binding.widths.classes == binding.spec.usual_classes
             is_rows = binding.export.arrangement in (Arrangement.ROWS, Arrangement.LIST)
             if not binding.rarity and (is_usual or (is_longest and not others)) and (is_rows or not others):
                 return True

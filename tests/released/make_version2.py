@@ -25,7 +25,7 @@ def options(name, size):
 
 def main():
     import encoder
-    from detectpp.decoding.slots import layouts
+    from detectpp.decoding.slots import field_group_choices
     from detectpp.models.load import load_model
     from released.make import columns
 
@@ -41,7 +41,7 @@ def main():
         is_one_to_one = spec.selection.nms == "none" or (spec.selection.end_to_end and spec.box.bins > 1)
         for export in {export.decoded: export for export in reversed(spec.exports)}.values():
             fires = 1 if (is_one_to_one and not export.decoded) or spec.selection.nms == "none" else 5
-            layout, normalized = next(layouts(spec, export)), bool(export.normalized)
+            layout, normalized = next(field_group_choices(spec, export)), bool(export.normalized)
             tensors = encoder.encode(spec, export, layout, objects, normalized=normalized, fires=fires)
             for name, tensor in tensors.items():
                 if tensor.dtype.kind == "f":  # rounded, to take less room

@@ -138,7 +138,7 @@ class Fields:
     @property
     def tensors(self) -> list[int]:
         """Return the indices of the tensors that are read."""
-        masks = self.reading.binding.mask_block
+        masks = self.reading.binding.mask_tensor
         views = [*(view for head in self.heads for view in head.views), masks and masks.view]
         return sorted({view.tensor for view in views if view})
 

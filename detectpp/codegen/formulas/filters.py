@@ -31,7 +31,7 @@ def steps(fields: Fields) -> Iterator[Function]:
     conditions = [is_finite(total([*numbers, BOX.member("score")]))]
     if fields.has("class_ids"):
         conditions.append(class_id >= 0)
-    yield Body().function("is_sound", "Return whether a box is free of NaN and infinity.", all_of(*conditions))
+    yield Body().function("is_valid", "Return whether a box is free of NaN and infinity.", all_of(*conditions))
     if selection.only:
         wanted = any_of(*map(class_id.equals, classes.chosen_ids(reading.binding, reading.names)))
         yield Body().function("is_wanted", "Return whether a box has one of the chosen classes.", wanted)

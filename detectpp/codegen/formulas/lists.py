@@ -53,7 +53,7 @@ class RowList(Fields):
     def _row_lengths(self) -> dict[int, int]:
         """Return the number of values in a row of each tensor. It is empty for channels first, where rows are fixed."""
         binding, views = self.reading.binding, self.heads[0].views
-        tensors = [tensor for tensor in binding.parts[0].blocks if tensor is not binding.object_masks]
+        tensors = [tensor for tensor in binding.parts[0].tensor_axes if tensor is not binding.object_masks]
         if any(tensor.axes != "nwc" and tensor.channels > 1 for tensor in tensors):
             return {}
         lengths = {view.tensor: view.cell_step for view in views._replace(filled_rows=None) if view}

@@ -48,7 +48,7 @@ class Mask(NamedTuple):
 
 def mask_of(fields: Fields) -> Mask | None:
     """Return the formulas for masks, or None if the model has no masks."""
-    return _MaskMaker(fields).mask() if fields.reading.binding.mask_block else None
+    return _MaskMaker(fields).mask() if fields.reading.binding.mask_tensor else None
 
 
 class _MaskMaker:
@@ -57,8 +57,8 @@ class _MaskMaker:
     def __init__(self, fields: Fields) -> None:
         reading, input_size = fields.reading, fields.reading.input_size
         self.fields, self.reading, self.rule = fields, reading, reading.spec.masks  # the rule is set for prototypes
-        assert reading.binding.mask_block
-        self.tensor = reading.binding.mask_block
+        assert reading.binding.mask_tensor
+        self.tensor = reading.binding.mask_tensor
         self.are_logits = bool(self.rule) or reading.binding.has(Field.MASK_LOGITS)
         if self.rule:
             self.grid = prototype_grid(reading, input_size or (1, 1))

@@ -66,7 +66,7 @@ def place(reading: Reading) -> Function:
         has_whole_padding = resize == "letterbox" and reading.input_size
         for axis in (0, 1):
             body.set(pads(reading)[axis], _ORIGIN[axis] if has_whole_padding else (canvas[axis] - resized[axis]) / 2)
-    if reading.input_size and reading.binding.mask_block:
+    if reading.input_size and reading.binding.mask_tensor:
         for side, length in zip(SIDES, resized, strict=True):
             body.set(placement.member(f"covered_{side}"), maths("floor", length + 1e-6))
     doc = "Return how to put a photo of this size into the network's input."
@@ -165,7 +165,7 @@ def move_to_photo(reading: Reading) -> Function:
         _move_oriented(reading, body)
     else:
         for index, corner in enumerate(corners_of(BOX)):
-            if reading.binding.mask_block:
+            if reading.binding.mask_tensor:
                 body.set(BOX.member(f"input_{CORNERS[index]}"), corner)
             moved = on_photo(reading, corner, index % 2)
             body.set(corner, clamp(moved, 0, sides[index % 2]) if reading.clip else moved)

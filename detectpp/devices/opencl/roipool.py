@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectpp.devices.opencl.runtime import Buffer, Runtime
-from detectpp.devices.plans import BinRule, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool, StrayRoiError
+from detectpp.devices.plans import BinRule, InvalidRoiError, PsRoiAverage, PsRoiBilinear, RoiAlign, RoiMax, RoiPool
 
 _MODES = {PsRoiAverage: "PSROI_AVERAGE", PsRoiBilinear: "PSROI_BILINEAR", RoiMax: "ROI_MAX", RoiAlign: "ROI_ALIGN"}
 _UNUSED = {"rule": BinRule.FAST_RCNN, "bins_y": 1, "bins_x": 1, "aligned": False, "sampling_ratio": 0}
@@ -25,7 +25,7 @@ class _Tiling(NamedTuple):
 
 
 def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) -> None:
-    """Enqueue an ROI operator. Raise `StrayRoiError` if the plan asks for a check and an ROI fails it."""
+    """Enqueue an ROI operator. Raise `InvalidRoiError` if the plan asks for a check and an ROI fails it."""
     arguments = {**_UNUSED, **vars(plan), "x": x, "rois": rois, "invalid": None, "votes": y}
     arguments["y"] = runtime.empty(plan.num_bins, np.float32) if plan.vote else y
     is_cpu, tiling = runtime.tuning.lanes > 1, _tiling(runtime, plan)
@@ -38,7 +38,7 @@ def pool(runtime: Runtime, plan: RoiPool, x: Buffer, rois: Buffer, y: Buffer) ->
         items = plan.num_bins // plan.depth * -(-plan.depth // pack)
         runtime.launch("roipool", "roi_bins", arguments, items=items, macros=macros)
     if plan.must_check_rois:
-        runtime.require_zero(invalid, partial(StrayRoiError, "an ROI names no image, or lies too far from the map"))
+        runtime.require_zero(invalid, partial(InvalidRoiError, "an ROI names no image, or lies too far from the map"))
     if is_cpu:
         arguments["order"], arguments["parts"] = runtime.empty(plan.num_rois, _INT), runtime.empty(2 * plan.batch, _INT)
         arguments["lines"] = runtime.empty(6 * plan.num_rois * (plan.out_height + plan.out_width), _INT)

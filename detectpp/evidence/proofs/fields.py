@@ -17,7 +17,7 @@ _ROUNDING = 1e-3
 def check_padding(reading: Reading, sample: Sample) -> Finding | None:
     """Check that padding channels are constant, and that the last class is not really padding too."""
     binding, part = reading.binding, sample.parts[0]
-    for fields, axes in zip(binding.layout, part.blocks, strict=True):
+    for fields, axes in zip(binding.field_groups, part.tensor_axes, strict=True):
         spare = slots.spare_channels(fields, axes, part.priors_per_cell, binding.spec, binding.widths)
         if spare and axes is not binding.object_masks:
             padding = sample.fields(part._replace(priors_per_cell=1), axes.view.skip(axes.channels - spare), spare)
@@ -113,7 +113,7 @@ def check_class_columns(reading: Reading, sample: Sample) -> Finding | None:
 def keypoint_columns(sample: Sample, view: View, count: int) -> list[int]:
     """Return the indices of a view's fields that correlate with the boxes' x, and are followed by a matching y."""
     part = sample.parts[0]
-    axes = next(axes for axes in part.blocks if axes.view.tensor == view.tensor)
+    axes = next(axes for axes in part.tensor_axes if axes.view.tensor == view.tensor)
 
     def measure() -> Array:
         columns, boxes = sample.fields(part, axes.view, axes.channels)[sample.spread[0]], sample.spread_boxes

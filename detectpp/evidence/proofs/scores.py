@@ -7,7 +7,7 @@ import numpy as np
 
 from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import Activation, Function
-from detectpp.decoding.bind import Part
+from detectpp.decoding.binding import Part
 from detectpp.decoding.reading import Reading
 from detectpp.devices.decode_plan import View
 from detectpp.devices.reference.maths import sigmoid
