@@ -1,6 +1,7 @@
-"""The NumPy reference: it states each operator, judges the kernels, and serves where no driver works.
+"""The NumPy reference device. It defines each operator, and runs where no OpenCL driver works.
 
-Each function returns its outputs, in any shape that has their values in the right order.
+The kernels are tested against it. Each operator returns its outputs in any shape that has the values in the right
+order.
 """
 
 from collections.abc import Callable, Sequence
@@ -29,7 +30,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     plans.Blend: nms.blend,
     plans.Merge: nms.merge,
     plans.Join: join.join,
-    DecodePlan: candidates.find,
+    DecodePlan: candidates.find_candidates,
     selection.DetectionOutput: layers.detection_output,
     selection.Proposal: layers.proposal,
     selection.Listing: layers.listing,
@@ -37,11 +38,12 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
 
 
 class Reference:
-    """NaN and infinity are real inputs, so NumPy's warnings about them are off."""
+    """The device that runs plans with NumPy. Its warnings are off, because NaN and infinity are valid inputs."""
 
     name = "numpy"
 
     def run(self, plan: plans.Plan, inputs: Sequence[Array], outputs: Sequence[Array]) -> None:
+        """Run the plan's operator on `inputs`, and write the results into `outputs`."""
         operator = _OPERATORS[type(plan)]
         with stage(operator.__name__), np.errstate(all="ignore"):
             results = operator(plan, *(x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs))
@@ -51,13 +53,16 @@ class Reference:
     def detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Array]
     ) -> selection.KeptBoxes:
+        """Find the candidates of each image, and return those that NMS keeps."""
         with np.errstate(all="ignore"):
             with stage("find_candidates"):
-                found = [_OPERATORS[type(source)](source, image, *inputs) for image in range(source.batch)]
+                per_image = [_OPERATORS[type(source)](source, image, *inputs) for image in range(source.batch)]
             with stage("nms"):
-                kept = [nms.suppress(rule, pile) for pile, _ in found]
+                kept = [nms.suppress(rule, boxes) for boxes, _ in per_image]
             extras = None
             if isinstance(source, DecodePlan) and source.extras.are_gathered:
-                extras = np.vstack([candidates.gather(source, at, inputs, pile) for at, pile in enumerate(kept)])
+                extras = np.vstack(
+                    [candidates.gather_extras(source, image, inputs, boxes) for image, boxes in enumerate(kept)]
+                )
         parts = [slice(*ends) for ends in pairwise(accumulate(map(len, kept), initial=0))]
-        return selection.KeptBoxes(np.concatenate(kept), parts, sum(dropped for _, dropped in found), extras)
+        return selection.KeptBoxes(np.concatenate(kept), parts, sum(dropped for _, dropped in per_image), extras)

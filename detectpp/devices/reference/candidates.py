@@ -1,4 +1,4 @@
-"""Thresholding and decoding a detector's heads: the one scoring rule and the one box coder."""
+"""Thresholds and decodes a detector's heads. One scoring rule and one box coder serve every model."""
 
 from collections.abc import Callable, Sequence
 
@@ -9,7 +9,7 @@ from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import Activation, BoxForm, Clip, Extra, Function, PriorSource, Term, Unit
 from detectpp.devices.decode_plan import Bounds, DecodePlan, Head, ScoreRule, TopK, View
 from detectpp.devices.reference.maths import corners, floats, sigmoid, softmax
-from detectpp.devices.reference.nms import make_pile
+from detectpp.devices.reference.nms import make_candidates
 
 FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
     Function.IDENTITY: lambda t: t,
@@ -23,12 +23,12 @@ FUNCTIONS: dict[Function, Callable[[Array], Array]] = {
 
 
 def stored_fields(tensor: Array, view: View, image: int, cells: int, priors_per_cell: int, fields: int) -> Array:
-    """`(cells, priors_per_cell, fields)` of one image, as stored. Unless channels are blocked, nothing is copied."""
+    """Return one image's `(cells, priors_per_cell, fields)` as stored. Only blocked channels are copied."""
     values = tensor.reshape(-1)[view.start + image * view.image_step :]
     if view.block > 1:
         channels = view.channel + np.arange(priors_per_cell)[:, None] * view.prior_channels + np.arange(fields)
-        places = channels // view.block * view.field_step + channels % view.block
-        return np.asarray(values[np.arange(cells)[:, None, None] * view.cell_step + places])
+        offsets = channels // view.block * view.field_step + channels % view.block
+        return np.asarray(values[np.arange(cells)[:, None, None] * view.cell_step + offsets])
     steps = (view.cell_step, view.prior_step + view.prior_channels * view.field_step, view.field_step)
     first = values[view.channel * view.field_step :]
     return as_strided(
@@ -37,7 +37,7 @@ def stored_fields(tensor: Array, view: View, image: int, cells: int, priors_per_
 
 
 def score(rule: ScoreRule, classes: Array, objectness: Array | None) -> Array:
-    """Scores from `(rows, classes)` class fields and any `(rows, 1)` objectness fields."""
+    """Return the scores for `(rows, classes)` class fields and optional `(rows, 1)` objectness fields."""
     if rule.activation != Activation.NONE:
         classes = softmax(classes, axis=1) if rule.activation == Activation.SOFTMAX else sigmoid(classes)
     scores = _to_power(classes, rule.class_power)
@@ -53,13 +53,13 @@ def _to_power(probabilities: Array, power: float) -> Array:
 
 
 class HeadReader:
-    """Decodes rows of one head in one image. Row `cell * priors_per_cell + prior` is that prior of that cell."""
+    """A decoder for the rows of one head in one image. A row's number is `cell * priors_per_cell + prior`."""
 
     def __init__(self, plan: DecodePlan, head: Head, tensors: Sequence[Array], image: int) -> None:
         self.plan, self.head, self.tensors, self.image = plan, head, tensors, image
 
     def read(self, view: View, fields: int, rows: Array | None = None) -> Array:
-        """`(rows, fields)` as real numbers, for some rows or all."""
+        """Return `(rows, fields)` as dequantised float32, for the given rows or else for all."""
         head, tensor = self.head, self.tensors[view.tensor]
         stored = stored_fields(tensor, view, self.image, head.height * head.width, head.priors_per_cell, fields)
         chosen = stored.reshape(-1, fields) if rows is None else stored[divmod(rows, head.priors_per_cell)]
@@ -68,13 +68,13 @@ class HeadReader:
         return values if tensor.dtype.kind == "f" else (values - zero_point) * scale
 
     def passing_rows(self) -> tuple[Array, Array]:
-        """The rows with a score that is above the threshold or NaN, and all their scores."""
+        """Return the rows that have a score above the threshold or NaN, and their scores for all classes."""
         head, views, rule = self.head, self.head.views, self.plan.scoring
         rows, objectness = np.arange(head.rows), None
         if views.objectness:
             objectness = self.read(views.objectness, 1)
-            at_most = _to_power(_objectness(rule, objectness), rule.objectness_power)
-            rows = np.flatnonzero(~(at_most <= rule.threshold))
+            upper_bound = _to_power(_objectness(rule, objectness), rule.objectness_power)
+            rows = np.flatnonzero(~(upper_bound <= rule.threshold))
             objectness = objectness[rows]
         scores = score(rule, self.read(views.scores, rule.classes, rows if views.objectness else None), objectness)
         if rule.background >= 0:
@@ -87,6 +87,7 @@ class HeadReader:
         return rows[passing], scores[passing]
 
     def _are_peaks(self) -> Array:
+        """Return `(rows, classes)`: True where no cell in the 3x3 neighbourhood has a higher value."""
         head, classes = self.head, self.plan.scoring.classes
         planes = self.read(head.views.scores, classes).reshape(head.height, head.width, -1)
         padded = np.pad(planes, [(1, 1), (1, 1), (0, 0)], constant_values=-np.inf)
@@ -94,9 +95,10 @@ class HeadReader:
         return np.asarray(~higher.any((3, 4))).reshape(head.rows, classes)
 
     def priors(self, rows: Array) -> Array:
+        """Return each row's prior as a `PRIOR` array, placed at its cell or taken from its ROI."""
         head, coding = self.head, self.plan.coding
-        cells, within = divmod(rows, head.priors_per_cell)
-        priors: Array = head.priors[cells if head.source == PriorSource.TABLE else within]
+        cells, prior_in_cell = divmod(rows, head.priors_per_cell)
+        priors: Array = head.priors[cells if head.source == PriorSource.TABLE else prior_in_cell]
         if head.step_x:
             positions = np.column_stack(divmod(cells, head.width)[::-1]).astype(np.float32)
             priors["point"] += positions * floats(head.step_x, head.step_y)
@@ -107,14 +109,14 @@ class HeadReader:
         return priors
 
     def angles(self, rows: Array) -> Array:
-        """`(rows, 1)` radians, which are 0 for upright boxes."""
+        """Return `(rows, 1)` angles in radians, which are 0 for upright boxes."""
         extras, view = self.plan.extras, self.head.views.extras
         if extras.kind != Extra.ANGLE or not view:
             return np.zeros((len(rows), 1), np.float32)
         return FUNCTIONS[extras.term.function](self.read(view, 1, rows)) * extras.term.gain + extras.term.bias
 
     def boxes(self, rows: Array, class_ids: Array) -> Array:
-        """In input pixels: the corners, or the centre and size of an oriented box."""
+        """Return `(rows, 4)` boxes in input pixels: corners, or the centre and size of oriented boxes."""
         coding, priors, is_oriented = self.plan.coding, self.priors(rows), self.plan.extras.kind == Extra.ANGLE
         first = self._box_half(self.head.views.box_first, rows, class_ids)
         second = self._box_half(self.head.views.box_second, rows, class_ids)
@@ -129,17 +131,18 @@ class HeadReader:
                 if not is_oriented:
                     return np.hstack([priors["point"] - before, priors["point"] + after])
                 shifts, angles = (after - before) / 2, self.angles(rows)
-                turned = shifts * np.cos(angles) + shifts[:, ::-1] * floats(-1, 1) * np.sin(angles)
-                return np.hstack([priors["point"] + turned, before + after])
+                rotated = shifts * np.cos(angles) + shifts[:, ::-1] * floats(-1, 1) * np.sin(angles)
+                return np.hstack([priors["point"] + rotated, before + after])
 
     def extras(self, rows: Array) -> Array:
-        """`(rows, fields)`: keypoints in input pixels, or mask coefficients."""
+        """Return `(rows, fields)`: keypoints in input pixels, or mask coefficients."""
         extras, views = self.plan.extras, self.head.views
         assert views.extras
         values = self.read(views.extras, extras.fields, rows)
         if extras.kind == Extra.COEFFICIENTS:
-            is_scaled = extras.times_objectness and views.objectness
-            return values * _objectness(self.plan.scoring, self.read(is_scaled, 1, rows)) if is_scaled else values
+            if extras.times_objectness and views.objectness:
+                return values * _objectness(self.plan.scoring, self.read(views.objectness, 1, rows))
+            return values
         priors = self.priors(rows)
         priors["variances"] = 1
         if extras.term.unit == Unit.BOX:
@@ -153,18 +156,19 @@ class HeadReader:
         return points.reshape(values.shape)
 
     def _box_half(self, view: View, rows: Array, class_ids: Array) -> Array:
-        """Two of each box's four numbers, as x and y."""
+        """Return two of each box's four numbers, in the order x, y. DFL bins are reduced to their mean."""
         coding, fields = self.plan.coding, 2 * self.plan.coding.bins
         if coding.per_class:
-            every = self.read(view, 2 * fields * self.plan.scoring.classes - fields, rows)
-            t = np.take_along_axis(every, 2 * fields * class_ids[:, None] + np.arange(fields), axis=1)
+            all_classes = self.read(view, 2 * fields * self.plan.scoring.classes - fields, rows)
+            values = np.take_along_axis(all_classes, 2 * fields * class_ids[:, None] + np.arange(fields), axis=1)
         else:
-            t = self.read(view, fields, rows)
+            values = self.read(view, fields, rows)
         if coding.bins > 1:
-            t = softmax(t.reshape(-1, 2, coding.bins), axis=2) @ np.arange(coding.bins, dtype=np.float32)
-        return t[:, ::-1] if coding.y_first else t
+            values = softmax(values.reshape(-1, 2, coding.bins), axis=2) @ np.arange(coding.bins, dtype=np.float32)
+        return values[:, ::-1] if coding.y_first else values
 
     def _length(self, unit: Unit, priors: Array) -> Array:
+        """Return the unit's length in input pixels, as x and y."""
         match unit:
             case Unit.PIXEL:
                 return floats(1, 1)
@@ -172,73 +176,84 @@ class HeadReader:
                 return floats(self.plan.coding.input_width, self.plan.coding.input_height)
             case Unit.STRIDE:
                 return priors["stride"]
-            case Unit.PRIOR | Unit.BOX:  # for which the caller passes the box as the prior
+            case Unit.PRIOR | Unit.BOX:  # for BOX, the caller passes the box as the prior
                 return priors["size"]
 
-    def _points(self, term: Term, priors: Array, t: Array) -> Array:
-        offsets = FUNCTIONS[term.function](t) * (term.gain * priors["variances"][..., :2]) + term.bias
+    def _points(self, term: Term, priors: Array, values: Array) -> Array:
+        """Decode offsets from the priors into points in input pixels."""
+        offsets = FUNCTIONS[term.function](values) * (term.gain * priors["variances"][..., :2]) + term.bias
         return np.asarray(priors["point"] + offsets * self._length(term.unit, priors))
 
-    def _sizes(self, priors: Array, t: Array) -> Array:
+    def _sizes(self, priors: Array, values: Array) -> Array:
+        """Decode sizes, or distances to the sides, into input pixels."""
         term = self.plan.coding.size
-        t = np.minimum(t * (term.gain * priors["variances"][:, 2:]), term.limit)
-        return np.asarray(FUNCTIONS[term.function](t) * self._length(term.unit, priors))
+        values = np.minimum(values * (term.gain * priors["variances"][:, 2:]), term.limit)
+        return np.asarray(FUNCTIONS[term.function](values) * self._length(term.unit, priors))
 
 
 def clipped(bounds: Bounds, boxes: Array) -> Array:
-    least, most = floats(bounds.left, bounds.top), floats(bounds.right, bounds.bottom)
+    """Return the boxes, clipped to the bounds or shifted into them as `bounds.clip` says."""
+    low, high = floats(bounds.left, bounds.top), floats(bounds.right, bounds.bottom)
     if bounds.clip == Clip.SHIFT:
-        boxes = boxes + np.tile(np.maximum(least - boxes[:, :2], 0), 2)
-    return boxes if bounds.clip == Clip.NONE else boxes.clip(np.tile(least, 2), np.tile(most, 2))
+        boxes = boxes + np.tile(np.maximum(low - boxes[:, :2], 0), 2)
+    return boxes if bounds.clip == Clip.NONE else boxes.clip(np.tile(low, 2), np.tile(high, 2))
 
 
-def find(plan: DecodePlan, image: int, *tensors: Array) -> tuple[Array, int]:
-    """One image's candidates, and how many rows were dropped as damaged."""
-    piles, dropped, first_row = [], 0, 0
+def find_candidates(plan: DecodePlan, image: int, *tensors: Array) -> tuple[Array, int]:
+    """Return one image's candidates, and the number of rows that were dropped as invalid."""
+    per_head, dropped, first_row = [], 0, 0
     for head in plan.heads:
-        pile, damaged = _find_in(HeadReader(plan, head, tensors, image))
-        pile["index"] += first_row * plan.scoring.classes
-        piles.append(pile)
-        dropped, first_row = dropped + damaged, first_row + head.rows
-    pile = np.concatenate(piles)
-    return _best(plan.top_k, pile) if plan.top_k else pile, dropped
+        candidates, invalid_rows = _find_in_head(HeadReader(plan, head, tensors, image))
+        candidates["index"] += first_row * plan.scoring.classes
+        per_head.append(candidates)
+        dropped, first_row = dropped + invalid_rows, first_row + head.rows
+    candidates = np.concatenate(per_head)
+    return _top_k(plan.top_k, candidates) if plan.top_k else candidates, dropped
 
 
-def _best(rule: TopK, pile: Array) -> Array:
-    scopes = pile["class_id"] if rule.by_class else np.searchsorted(rule.level_ends, pile["index"], side="right")
-    order = np.lexsort((pile["index"], -pile["score"], scopes))
-    ranks = np.arange(len(pile)) - np.searchsorted(scopes[order], scopes[order])
-    return np.asarray(pile[order[ranks < rule.most]])
+def _top_k(rule: TopK, candidates: Array) -> Array:
+    """Return the best `rule.most` candidates of each class or of each level."""
+    scopes = (
+        candidates["class_id"] if rule.by_class else np.searchsorted(rule.level_ends, candidates["index"], side="right")
+    )
+    order = np.lexsort((candidates["index"], -candidates["score"], scopes))
+    ranks = np.arange(len(candidates)) - np.searchsorted(scopes[order], scopes[order])
+    return np.asarray(candidates[order[ranks < rule.most]])
 
 
-def _find_in(reader: HeadReader) -> tuple[Array, int]:
-    rule, bounds, named_by = reader.plan.scoring, reader.plan.bounds, reader.head.views.class_ids
+def _find_in_head(reader: HeadReader) -> tuple[Array, int]:
+    """Return one head's candidates, and the number of rows with a non-finite value or an invalid class id."""
+    rule, bounds, class_id_view = reader.plan.scoring, reader.plan.bounds, reader.head.views.class_ids
     rows, scores = reader.passing_rows()
     passing = (scores > rule.threshold) & np.isfinite(scores)
-    damaged = np.asarray((~(scores <= rule.threshold) & ~passing).any(1))
+    is_invalid_row = np.asarray((~(scores <= rule.threshold) & ~passing).any(1))
     if not rule.multi_label:
         passing &= np.arange(rule.classes) == np.where(passing, scores, -np.inf).argmax(1, keepdims=True)
-    at, classes = np.nonzero(passing)
-    boxes, angles = reader.boxes(rows[at], classes), reader.angles(rows[at])[:, 0]
-    named = np.rint(reader.read(named_by, 1, rows[at]))[:, 0] if named_by else np.zeros(len(at))
+    indices, classes = np.nonzero(passing)
+    boxes, angles = reader.boxes(rows[indices], classes), reader.angles(rows[indices])[:, 0]
+    stored_ids = (
+        np.rint(reader.read(class_id_view, 1, rows[indices]))[:, 0] if class_id_view else np.zeros(len(indices))
+    )
 
-    sound = np.isfinite(boxes).all(1) & np.isfinite(angles) & (named >= 0) & (named <= 2**24)
-    damaged[at[~sound]] = True
+    is_valid = np.isfinite(boxes).all(1) & np.isfinite(angles) & (stored_ids >= 0) & (stored_ids <= 2**24)
+    is_invalid_row[indices[~is_valid]] = True
     boxes = clipped(bounds, boxes)
-    kept = sound & ~(boxes[:, 2:] - boxes[:, :2] < bounds.min_size).any(1)
+    kept = is_valid & ~(boxes[:, 2:] - boxes[:, :2] < bounds.min_size).any(1)
     if reader.plan.only:
-        kept &= np.isin(classes + named, reader.plan.only)
+        kept &= np.isin(classes + stored_ids, reader.plan.only)
     boxes = boxes * np.tile(floats(bounds.scale_x, bounds.scale_y), 2)
-    pile = make_pile(boxes, scores[at, classes], classes + named, rows[at] * rule.classes + classes, angles)
-    return pile[kept], int(damaged.sum())
+    candidates = make_candidates(
+        boxes, scores[indices, classes], classes + stored_ids, rows[indices] * rule.classes + classes, angles
+    )
+    return candidates[kept], int(is_invalid_row.sum())
 
 
-def gather(plan: DecodePlan, image: int, tensors: Sequence[Array], survivors: Array) -> Array:
-    """The keypoints or mask coefficients of one image's survivors."""
-    gathered = np.empty((len(survivors), plan.extras.fields), np.float32)
-    rows = survivors["index"].astype(int) // plan.scoring.classes
+def gather_extras(plan: DecodePlan, image: int, tensors: Sequence[Array], kept: Array) -> Array:
+    """Return the keypoints or mask coefficients of one image's kept boxes."""
+    gathered = np.empty((len(kept), plan.extras.fields), np.float32)
+    rows = kept["index"].astype(int) // plan.scoring.classes
     for head in plan.heads:
-        own = (rows >= 0) & (rows < head.rows)
-        gathered[own] = HeadReader(plan, head, tensors, image).extras(rows[own])
+        in_head = (rows >= 0) & (rows < head.rows)
+        gathered[in_head] = HeadReader(plan, head, tensors, image).extras(rows[in_head])
         rows = rows - head.rows
     return gathered

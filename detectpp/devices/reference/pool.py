@@ -7,6 +7,7 @@ from detectpp.devices.plans import Pool
 
 
 def pool(plan: Pool, x: Array) -> tuple[Array, ...]:
+    """Return the pooled tensor and, for max pooling, the indices of the maxima."""
     if plan.pack == 1:
         return _pool_nchw(plan, x)
     planes = x.transpose(1, 0, 4, 2, 3).reshape(plan.batch, -1, plan.height, plan.width)
@@ -14,13 +15,14 @@ def pool(plan: Pool, x: Array) -> tuple[Array, ...]:
 
 
 def _pack(y: Array) -> Array:
+    """Convert NCHW to blocks of four channels, with the shape `(C / 4, N, H, W, 4)`."""
     batch, channels, height, width = y.shape
     y = np.pad(y, [(0, 0), (0, -channels % 4), (0, 0), (0, 0)])
     return y.reshape(batch, -1, 4, height, width).transpose(1, 0, 3, 4, 2)
 
 
 def _pool_nchw(plan: Pool, x: Array) -> tuple[Array, ...]:
-    """Reduce along each row, then down the columns."""
+    """Pool an NCHW tensor, first along each row and then down the columns."""
     tops = np.arange(plan.out_height) * plan.stride_y - plan.pad_top
     lefts = np.arange(plan.out_width) * plan.stride_x - plan.pad_left
     rows, row_inside = _windows(tops, plan.kernel_height, plan.height)
@@ -46,12 +48,12 @@ def _pool_nchw(plan: Pool, x: Array) -> tuple[Array, ...]:
 
 
 def _windows(starts: Array, kernel: int, size: int) -> tuple[Array, Array]:
-    """For each window along one axis: cells of the map, and which of them it reads."""
+    """Return the cell indices of each window along one axis, and which of them are really in the window."""
     cells = np.maximum(starts, 0)[:, None] + np.arange(min(kernel, size))
     return np.minimum(cells, size - 1), cells < np.minimum(starts + kernel, size)[:, None]
 
 
 def _first_max(values: Array, indices: Array, axis: int) -> tuple[Array, Array]:
-    """The first largest value along an axis, and its index. NaN wins only where there is nothing else."""
+    """Return the first maximum along an axis, and its index. The result is NaN only if all values are."""
     first = (values == np.fmax.reduce(values, axis, keepdims=True)).argmax(axis, keepdims=True)
     return np.take_along_axis(values, first, axis).squeeze(axis), np.take_along_axis(indices, first, axis).squeeze(axis)

@@ -8,6 +8,7 @@ from detectpp.devices.reference.maths import cell_positions, floats, sigmoid, so
 
 
 def region(plan: Region, x: Array) -> Array:
+    """Apply darknet's activations: a sigmoid to centres and objectness, and a sigmoid or softmax to classes."""
     if plan.channels_last:
         x = x.transpose(0, 3, 1, 2)
     x = x.reshape(plan.batch, plan.num_anchors, plan.entries, -1)
@@ -19,9 +20,10 @@ def region(plan: Region, x: Array) -> Array:
 
 
 def yolo_decode(plan: YoloDecode, x: Array) -> Array:
+    """Return a row for each cell and anchor: cx, cy, w, h, objectness, and objectness times each class."""
     layer = plan.region
-    t = region(layer, x).transpose(0, 3, 1, 2)
+    fields = region(layer, x).transpose(0, 3, 1, 2)
     cells = cell_positions(layer.height, layer.width)[:, None]
-    centres = (cells + (t[..., :2] - 0.5) * plan.scale_xy + 0.5) / floats(layer.width, layer.height)
-    sizes = np.exp(t[..., 2:4]) * floats(*plan.anchors)
-    return np.concatenate([centres, sizes, t[..., 4:5], t[..., 4:5] * t[..., 5:]], axis=-1)
+    centres = (cells + (fields[..., :2] - 0.5) * plan.scale_xy + 0.5) / floats(layer.width, layer.height)
+    sizes = np.exp(fields[..., 2:4]) * floats(*plan.anchors)
+    return np.concatenate([centres, sizes, fields[..., 4:5], fields[..., 4:5] * fields[..., 5:]], axis=-1)
