@@ -1,1 +1,1 @@
-"""How two results differ: by their objects (`images`, `boxes`), tensors (`dumps`, `tensors`) or `accuracy`."""
+"""Compares two results: by objects (`images`, `boxes`), by tensors (`dumps`, `tensors`, `rows`) or by `accuracy`."""

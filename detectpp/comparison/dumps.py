@@ -1,4 +1,4 @@
-"""Which tensor of one dump goes with which of another."""
+"""Reads two dumps for comparison, and pairs the tensors of one with those of the other."""
 
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Sequence
@@ -13,58 +13,62 @@ from detectpp.io.tensors.reader import LoadedTensors, list_files, read_bundles
 
 
 class Entry(NamedTuple):
+    """The description of one tensor in a dump, without its values."""
+
     name: str
     shape: Shape
     dtype: str
     path: str
-    place: int
-    """Among the arrays of its file."""
+    index_in_file: int
 
 
 class Dump:
-    """The tensors of a file, a folder or a pipe. Files are read again when asked for, so that one is held at a time."""
+    """The tensors of a file, a folder or a pipe. Files are read again on demand, so only one is in memory."""
 
     def __init__(self, path: str, raw: Sequence[RawForm]) -> None:
         self.entries: list[Entry] = []
         self._forms: dict[str, Sequence[RawForm]] = {}
-        self._held: dict[str, list[LoadedTensors]] = {}
-        files, turn = list_files([path], raw), 0
+        self._cached: dict[str, list[LoadedTensors]] = {}
+        files, next_form = list_files([path], raw), 0
         for file in files:
-            self._forms[file] = [*raw[turn:], *raw[:turn]]
+            self._forms[file] = [*raw[next_form:], *raw[:next_form]]
             arrays = self._arrays(file)
             if raw and Path(file).suffix.lower() not in (".npy", ".npz"):
-                turn = (turn + len(arrays)) % len(raw)
-            names = _names(file, self._held[file], is_alone=len(files) == 1)
-            for place, (name, array) in enumerate(zip(names, arrays, strict=True)):
-                self.entries.append(Entry(name, array.shape, array.dtype.name, file, place))
+                next_form = (next_form + len(arrays)) % len(raw)
+            names = _names(file, self._cached[file], is_alone=len(files) == 1)
+            for index_in_file, (name, array) in enumerate(zip(names, arrays, strict=True)):
+                self.entries.append(Entry(name, array.shape, array.dtype.name, file, index_in_file))
         if not self.entries:
             raise InputError(f"{name_of(path)}: is empty; expected tensors")
 
     def __getitem__(self, entry: Entry) -> Array:
-        return self._arrays(entry.path)[entry.place]
+        return self._arrays(entry.path)[entry.index_in_file]
 
     def _arrays(self, file: str) -> list[Array]:
-        if file not in self._held:
-            self._held = {file: list(read_bundles([file], self._forms[file]))}
-        return [array for bundle in self._held[file] for array in bundle.arrays]
+        if file not in self._cached:
+            self._cached = {file: list(read_bundles([file], self._forms[file]))}
+        return [array for item in self._cached[file] for array in item.arrays]
 
 
-def _names(file: str, bundles: Sequence[LoadedTensors], is_alone: bool) -> list[str]:
-    """The names in an archive or a folder; or the file's stem, with numbers if it holds several arrays."""
+def _names(file: str, loaded: Sequence[LoadedTensors], is_alone: bool) -> list[str]:
+    """Return the names in an archive or a folder, or else the file's stem, numbered if it holds several arrays."""
     stem = Path(name_of(file)).stem
-    if len(bundles) == 1 and bundles[0].is_frame:
-        return [name if is_alone else f"{stem}/{name}" for name in bundles[0].names]
-    count = sum(len(bundle.arrays) for bundle in bundles)
-    return [stem] if count == 1 else [f"{stem}[{at}]" for at in range(count)]
+    if len(loaded) == 1 and loaded[0].is_frame:
+        return [name if is_alone else f"{stem}/{name}" for name in loaded[0].names]
+    count = sum(len(item.arrays) for item in loaded)
+    return [stem] if count == 1 else [f"{stem}[{index}]" for index in range(count)]
 
 
 def sides(entry: Entry) -> Shape:
-    """What a change of layout keeps of a shape."""
+    """Return the sorted axis lengths other than 1. They do not depend on the layout."""
     return tuple(sorted(side for side in entry.shape if side != 1))
 
 
 def pair_tensors(a: Sequence[Entry], b: Sequence[Entry]) -> list[tuple[Entry | None, Entry | None]]:
-    """Pairs in A's order, and then what only B has. They go by name, or if no name is shared, by shape and order."""
+    """Return the pairs in A's order, followed by the tensors that only B has.
+
+    Tensors pair by name. If the dumps share no name, they pair by shape and order.
+    """
     shared = {entry.name for entry in a} & {entry.name for entry in b}
     keys: list[Callable[[Entry], Hashable]] = [lambda entry: entry.shape, sides]
     if shared:  # names such as `arr_0` may be shared and yet swapped, which their shapes show

@@ -1,4 +1,4 @@
-"""What `eval` scores against: COCO annotations, YOLO labels or saved detections, each as a COCO data set."""
+"""Reads the ground truth for `eval` as a COCO data set, from COCO annotations, YOLO labels or saved detections."""
 
 import json
 import os
@@ -23,39 +23,45 @@ Placed = Iterator[tuple[Record, Photo]]
 
 
 class Annotations(NamedTuple):
+    """The ground truth: a COCO data set, and the index of its images."""
+
     dataset: dict[str, Any]
     album: PhotoSet
-    detections: Sequence[Record] = ()  # that the truth is, if it is saved ones
+    detections: Sequence[Record] = ()  # the records, if the truth is saved detections
     counts_classes: bool = True  # the categories are class ids, and not COCO's own
 
     def photo_for(self, photo: Photo) -> Photo | None:
-        """Return the annotated image, unless it is a saved record's that is in no photo's pixels."""
-        is_placed = not self.detections or self.detections[int(photo.coco_id or 0)].found.image_size
-        return photo if is_placed else None
+        """Return the photo, or None if the truth is a saved record whose boxes are not in a photo's pixels."""
+        is_in_photo_pixels = not self.detections or self.detections[int(photo.coco_id or 0)].found.image_size
+        return photo if is_in_photo_pixels else None
 
     def check_space(self, record: Record, photo: Photo) -> None:
+        """Raise `InputError` if the record is in the photo's pixels and the truth is not."""
         if not self.photo_for(photo) and record.found.image_size:
             raise InputError("is in the photos' pixels, and the truth is not; decode the truth with its photos too")
 
     def scorable(self, results: list[dict[str, Any]]) -> list[dict[str, Any]]:
-        """Leave out results of classes that are not annotated; and, against saved detections, those without an area.
+        """Return the results whose classes are annotated.
 
-        Such a box overlaps nothing, not even itself.
+        If the truth is saved detections, boxes without area are dropped too, since they do not even overlap themselves.
         """
         annotated = [row for row in results if row["category_id"] in self.album.categories]
         return list(filter(_has_area, annotated)) if self.detections else annotated
 
     def placed(self, records: Sequence[Record]) -> Placed:
-        """Yield each record with its annotated image."""
+        """Return an iterator over each record with its annotated image."""
         if not self.detections:
             return self._by_name(records)
-        pairing, numbers = (
-            pair_images(self.detections, records),
-            {id(one): at for at, one in enumerate(self.detections)},
-        )
-        for record in pairing.only_in_b:
+        pairing = pair_images(self.detections, records)
+        if pairing.only_in_b:
+            record = pairing.only_in_b[0]
             raise InputError(f"has {record.source or f'image {record.image}'}, which the truth lacks")
-        return ((theirs, self.album.by_id[numbers[id(ours)]]) for ours, theirs in pairing.pairs if id(ours) in numbers)
+        image_ids = {id(truth): index for index, truth in enumerate(self.detections)}
+        return (
+            (record, self.album.by_id[image_ids[id(truth)]])
+            for truth, record in pairing.pairs
+            if id(truth) in image_ids
+        )
 
     def _by_name(self, records: Sequence[Record]) -> Placed:
         """Yield each record with the image that has its `image_id`, or else its name, or else its number."""
@@ -63,8 +69,8 @@ class Annotations(NamedTuple):
         for record in records:
             if record.coco_id is not None or not record.name:
                 yield record, self.album.with_id(record.image if record.coco_id is None else record.coco_id)
-            elif (place := pairer.find([record.name])) is not None:
-                yield record, self.album.photo(place)
+            elif (index := pairer.find([record.name])) is not None:
+                yield record, self.album.photo(index)
             else:
                 raise InputError(
                     f"no annotated image is named {record.name.stem}; records pair by the name of their photo or source"
@@ -82,7 +88,7 @@ class Annotations(NamedTuple):
                 return class_id
             if label in ids:
                 return ids[label]
-            if len(record.names) == len(ids) and ids.keys().isdisjoint(record.names):  # the same, by other names
+            if len(record.names) == len(ids) and ids.keys().isdisjoint(record.names):  # the same classes, renamed
                 return class_id
             if ids.keys().isdisjoint(record.names) and not self.detections:
                 raise InputError(f"the truth has no class {label!r}; give `labels` in its spelling")
@@ -93,24 +99,24 @@ class Annotations(NamedTuple):
 
 def read_truth(path: str, records: Sequence[Record], names: tuple[str, ...]) -> Annotations:
     """Read the truth. YOLO labels may need the `records` for their images' sizes, and `names` for their classes."""
-    album = PhotoSet()
+    photos = PhotoSet()
     if os.path.isdir(path) or Path(path).suffix.lower() in (".yaml", ".yml"):
         with about(path):
             dataset = yolo_dataset.as_coco(Path(path), records, names)
-        return Annotations(album.add_dataset(dataset), album)
+        return Annotations(photos.add_dataset(dataset), photos)
     if _holds_detections(path):
         detections = [record for frame in read_frames(path) for record in frame]
         with about(path):
-            return Annotations(album.add_dataset(_of_detections(detections)), album, detections)
+            return Annotations(photos.add_dataset(_dataset_of_detections(detections)), photos, detections)
     with about(path):
-        dataset = album.add_annotations(path)
-        if not album.categories:
+        dataset = photos.add_annotations(path)
+        if not photos.categories:
             raise InputError("has no categories; expected COCO annotations with images, categories and annotations")
-    return Annotations(dataset, album, counts_classes=False)
+    return Annotations(dataset, photos, counts_classes=False)
 
 
 def _holds_detections(path: str) -> bool:
-    """COCO annotations are one JSON object, which has no key for detections."""
+    """Return True if the file holds detections. COCO annotations are one JSON object without a `detections` key."""
     if Path(path).suffix.lower() != ".json":
         return Path(path).suffix.lower() in (".jsonl", ".npy") or path == "-"
     with suppress(OSError, ValueError), open(path, encoding="utf-8-sig") as file:
@@ -123,7 +129,8 @@ def _has_area(row: dict[str, Any]) -> bool:
     return bool(min(row["bbox"][2:]) > 0)
 
 
-def _of_detections(records: Sequence[Record]) -> dict[str, Any]:
+def _dataset_of_detections(records: Sequence[Record]) -> dict[str, Any]:
+    """Return saved detections as a COCO data set, with an image for each record."""
     from detectpp.comparison.accuracy import results_of
 
     if any(record.has_category_ids for record in records):
@@ -137,6 +144,7 @@ def _of_detections(records: Sequence[Record]) -> dict[str, Any]:
         for row in results_of(record, number, record.found.class_ids.tolist()):
             if points := row.get("keypoints"):
                 points[2::3] = np.where(np.array(points[2::3]) >= VISIBLE, 2, 0).tolist()
-            annotations += [row] if _has_area(row) else []
+            if _has_area(row):
+                annotations.append(row)
     categories = [{"id": class_id, "name": name} for class_id, name in names.items()]
     return {"images": images, "annotations": annotations, "categories": categories}

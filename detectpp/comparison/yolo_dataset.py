@@ -1,4 +1,4 @@
-"""Reading a data set of YOLO labels: a folder of them, or the `data.yaml` that names its splits."""
+"""Reads a data set of YOLO labels: a folder of them, or the `data.yaml` that names its splits."""
 
 import math
 from collections import Counter
@@ -21,33 +21,54 @@ from detectpp.models.labels import parsing
 _SPLITS = ("val", "test", "train")
 _MOST_FRACTION = 2
 _BODY_SHARE = 0.53
-"""Of a box, that Ultralytics takes for the area of an object with keypoints."""
+"""Ultralytics takes this share of the box's area as the area of an object with keypoints."""
 
 Image = tuple[Path | None, Path]
-"""A photo, if there is one, and where its labels would be."""
+"""The path of a photo, if there is one, and the path of its label file, which may not exist."""
 
 
 def as_coco(path: Path, records: Sequence[Record], names: tuple[str, ...]) -> dict[str, Any]:
     """Return the data set in COCO's form. Of several splits, take the one that has most of the records' images."""
-    named = {record.name: record.found.image_size for record in records if record.name}
-    counts = [record.found.keypoints.shape[1] for record in records if record.found.keypoints is not None]
-    points = counts[0] if counts else 0
+    record_sizes = {record.name: record.found.image_size for record in records if record.name}
     if path.is_dir():
-        images = _of_folder(path)
+        images = _images_of_folder(path)
         names = names or next((record.names for record in records if record.names), ())
+        keypoints = (record.found.keypoints for record in records)
+        keypoint_count = next((points.shape[1] for points in keypoints if points is not None), 0)
     else:
-        text = path.read_text("utf-8-sig")
-        names, keys = parsing.from_yaml(text), parsing.yaml_document(text)
-        points, *_ = checks.several("kpt_shape", keys.get("kpt_shape", [0]), checks.index) or [0]
-        splits = [found for split in _SPLITS if (found := _of_split(path, keys, split))]
-        if not splits:
-            raise InputError("names no folder or list of photos that exists; check its path and val")
-        images = max(splits, key=lambda split: len(_stems_of(named, split)))
-    stems = _stems_of(named, images)
-    sizes = {stems.get(name, own.path_stem): named[name] for name, own in zip(named, shortened([*named]), strict=True)}
-    if not any(photo for photo, _ in images.values()) and sizes.keys() & images.keys():  # a background has no file
+        images, names, keypoint_count = _read_data_yaml(path, record_sizes)
+    sizes = _sizes_by_stem(record_sizes, images)
+    has_photos = any(photo for photo, _ in images.values())
+    if not has_photos and sizes.keys() & images.keys():  # an image without objects has no label file
         images |= {stem: (None, path / f"{stem}.txt") for stem in sizes if stem not in images}
+    entries, annotations = _read_images(images, sizes, keypoint_count)
+    return {"images": entries, "annotations": annotations, "categories": _categories(names, annotations)}
 
+
+def _read_data_yaml(path: Path, record_names: Collection[Name]) -> tuple[dict[str, Image], tuple[str, ...], int]:
+    """Return the images of the split that has most of the records, the class names, and the number of keypoints."""
+    text = path.read_text("utf-8-sig")
+    names, keys = parsing.from_yaml(text), parsing.yaml_document(text)
+    keypoint_count, *_ = checks.several("kpt_shape", keys.get("kpt_shape", [0]), checks.index) or [0]
+    splits = [images for split in _SPLITS if (images := _images_of_split(path, keys, split))]
+    if not splits:
+        raise InputError("names no folder or list of photos that exists; check its path and val")
+    return max(splits, key=lambda images: len(_stems_of(record_names, images))), names, keypoint_count
+
+
+def _sizes_by_stem(record_sizes: dict[Name, Size | None], images: dict[str, Image]) -> dict[str, Size | None]:
+    """Return the records' photo sizes by their images' stems. A record without an image keeps its own stem."""
+    stems, short_names = _stems_of(record_sizes, images), shortened(list(record_sizes))
+    return {
+        stems.get(name, short_name.path_stem): size
+        for (name, size), short_name in zip(record_sizes.items(), short_names, strict=True)
+    }
+
+
+def _read_images(
+    images: dict[str, Image], sizes: dict[str, Size | None], keypoint_count: int
+) -> tuple[list[dict[str, Any]], list[dict[str, Any]]]:
+    """Return COCO's lists of images and of annotations. `sizes` is used for the images that have no photo."""
     entries = []
     annotations: list[dict[str, Any]] = []
     numbered = Counter(int(stem) for stem in images if stem.isdecimal())
@@ -55,73 +76,87 @@ def as_coco(path: Path, records: Sequence[Record], names: tuple[str, ...]) -> di
         size = photo_at(str(photo)).size if photo else sizes.get(stem)
         if not size and stem in sizes:
             raise InputError(f"the size of {stem} is not known; put the photos in images/, or decode with them")
-        image_id = int(stem) if stem.isdecimal() and numbered[int(stem)] == 1 else stem  # as COCO results have it
+        image_id = int(stem) if stem.isdecimal() and numbered[int(stem)] == 1 else stem  # as in COCO results
         height, width = size or (1, 1)
         entries.append({"id": image_id, "file_name": f"{stem}.jpg", "height": height, "width": width})
         if labels.exists():
             with about(labels.name):
-                annotations += [row | {"image_id": image_id} for row in _objects(labels, (height, width), points)]
-    classes = sorted({*range(len(names)), *(row["category_id"] for row in annotations)})
-    categories = [{"id": at, "name": names[at] if at < len(names) and names[at] else str(at)} for at in classes]
-    return {"images": entries, "annotations": annotations, "categories": categories}
+                objects = _read_labels(labels, (height, width), keypoint_count)
+                annotations += [row | {"image_id": image_id} for row in objects]
+    return entries, annotations
+
+
+def _categories(names: Sequence[str], annotations: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Return a category for each named or annotated class. A class without a name is named by its number."""
+    names_by_id = dict(enumerate(names))
+    class_ids = sorted({*names_by_id, *(row["category_id"] for row in annotations)})
+    return [{"id": class_id, "name": names_by_id.get(class_id) or str(class_id)} for class_id in class_ids]
 
 
 def _stems_of(records: Collection[Name], images: dict[str, Image]) -> dict[Name, str]:
-    """Return the image of each record that names one."""
+    """Return, for each record name that matches an image, that image's stem."""
     stems = list(images)
-    known = (Name(tuple(folders), stem) for *folders, stem in (each.split("/") for each in stems))
-    pairer = Pairer(Index(known), records, are_sources=True)
-    return {name: stems[place] for name in records if (place := pairer.try_to_find([name])) is not None}
+    image_names = (Name(tuple(folders), stem) for *folders, stem in (path.split("/") for path in stems))
+    pairer = Pairer(Index(image_names), records, are_sources=True)
+    return {name: stems[index] for name in records if (index := pairer.try_to_find([name])) is not None}
 
 
 def _by_stem(images: Sequence[Image]) -> dict[str, Image]:
     """Return the images by the stems of their label files, with folders where several have one stem."""
-    found: dict[str, Image] = {}
+    by_stem: dict[str, Image] = {}
     for name, image in zip(shortened([of_photo_file(str(labels)) for _, labels in images]), images, strict=True):
-        if found.setdefault(name.path_stem, image) != image:
+        if by_stem.setdefault(name.path_stem, image) != image:
             raise InputError(f"several photos are named {name.path_stem}; keep one")
-    return found
+    return by_stem
 
 
-def _swapped(path: Path, old: str, new: str) -> Path:
-    """Return the path with its last folder of one name given another, as Ultralytics pairs photos and labels."""
+def _with_folder_renamed(path: Path, old: str, new: str) -> Path:
+    """Return the path with its last folder named `old` renamed, as Ultralytics does to find labels."""
     parts = list(path.absolute().parts)
     if old in parts:
         parts[len(parts) - 1 - parts[::-1].index(old)] = new
     return Path(*parts)
 
 
-def _of_folder(folder: Path) -> dict[str, Image]:
-    folder = _swapped(folder, "images", "labels") if not any(folder.rglob("*.txt")) else folder
+def _images_of_folder(folder: Path) -> dict[str, Image]:
+    """Return the images of a folder of labels. Their photos are in the matching `images` folder, or in this one."""
+    if not any(folder.rglob("*.txt")):
+        folder = _with_folder_renamed(folder, "images", "labels")
     texts = sorted(folder.glob("*.txt")) or sorted(folder.rglob("*.txt"))
     files = [file for file in texts if file.name != "classes.txt" and file.name[0] != "."]
     if not files:
         raise InputError("holds no .txt file; expected a folder of YOLO labels, such as labels/val")
-    beside = _swapped(folder, "labels", "images")
-    top = beside if beside.is_dir() else folder
-    photos = {folder / photo.relative_to(top).with_suffix(".txt"): photo for photo in photos_under(top)}
+    images_folder = _with_folder_renamed(folder, "labels", "images")
+    photo_root = images_folder if images_folder.is_dir() else folder
+    photos = {folder / photo.relative_to(photo_root).with_suffix(".txt"): photo for photo in photos_under(photo_root)}
     return _by_stem([(photos.get(file), file) for file in dict.fromkeys([*files, *photos])])
 
 
-def _of_split(file: Path, keys: dict[str, Any], split: str) -> dict[str, Image]:
-    """A split is folders of photos, or files that list them. Roboflow writes ../ before paths that are beside it."""
-    named, photos = keys.get(split) or [], list[Path]()
+def _images_of_split(file: Path, keys: dict[str, Any], split: str) -> dict[str, Image]:
+    """Return the images of one split of `data.yaml`, which names folders of photos or files that list them."""
+    entries, photos = keys.get(split) or [], list[Path]()
     roots = file.parent / str(keys.get("path", "")), file.parent
-    for name in map(str, named if isinstance(named, list) else [named]):
-        places = (root / each for root in roots for each in (name, name.removeprefix("../")))
-        place = next((each for each in places if each.exists()), None)
-        if place and place.is_dir():
-            folders = [place, *(each for each in sorted(place.rglob("*")) if each.is_dir())]
-            photos += [photo for folder in folders for photo in photos_in(folder)]
-        elif place:
-            photos += [
-                place.parent / line.strip() for line in place.read_text("utf-8-sig").splitlines() if line.strip()
-            ]
-    return _by_stem([(photo, _swapped(photo, "images", "labels").with_suffix(".txt")) for photo in photos])
+    for name in map(str, entries if isinstance(entries, list) else [entries]):
+        # Roboflow writes ../ before paths that are really beside the file.
+        paths = (root / spelling for root in roots for spelling in (name, name.removeprefix("../")))
+        if existing := next(filter(Path.exists, paths), None):
+            photos += _listed_photos(existing)
+    return _by_stem([(photo, _with_folder_renamed(photo, "images", "labels").with_suffix(".txt")) for photo in photos])
 
 
-def _objects(file: Path, size: Size, points: int) -> Iterator[dict[str, Any]]:
-    """A line has a class, and a box with any keypoints, or a polygon. A score after a box is passed over."""
+def _listed_photos(path: Path) -> list[Path]:
+    """Return the photos in a folder and its subfolders, or those that a text file lists."""
+    if path.is_dir():
+        folders = [path, *filter(Path.is_dir, sorted(path.rglob("*")))]
+        return [photo for folder in folders for photo in photos_in(folder)]
+    return [path.parent / line.strip() for line in path.read_text("utf-8-sig").splitlines() if line.strip()]
+
+
+def _read_labels(file: Path, size: Size, keypoint_count: int) -> Iterator[dict[str, Any]]:
+    """Yield an annotation for each line of a label file.
+
+    A line has a class, and then a polygon or a box with optional keypoints. A score after a box is ignored.
+    """
     for number, line in enumerate(file.read_text("utf-8-sig").splitlines(), 1):
         if not line.strip():
             continue
@@ -131,11 +166,12 @@ def _objects(file: Path, size: Size, points: int) -> Iterator[dict[str, Any]]:
                 category, values = checks.index("a class", class_id), np.array(words, float)
             except ValueError:
                 raise InputError("is not a YOLO label; expected a class's number, and then fractions") from None
-            yield {"category_id": category, **_shape(values, np.array(size[::-1]), points)}
+            yield {"category_id": category, **_geometry(values, np.array(size[::-1]), keypoint_count)}
 
 
-def _shape(values: Array, sides: Array, points: int) -> dict[str, Any]:
-    has_points = points > 0 and len(values) - 4 in (2 * points, 3 * points)
+def _geometry(values: Array, sides: Array, keypoint_count: int) -> dict[str, Any]:
+    """Return the COCO keys for one label's numbers, which are fractions of the photo's `sides`."""
+    has_points = keypoint_count > 0 and len(values) - 4 in (2 * keypoint_count, 3 * keypoint_count)
     is_polygon = not has_points and len(values) >= 6 and len(values) % 2 == 0
     if len(values) < 4 or not (np.abs(values if is_polygon else values[:4]) <= _MOST_FRACTION).all():
         raise InputError("expected at least four numbers after the class, in fractions of the photo")
@@ -151,8 +187,8 @@ def _shape(values: Array, sides: Array, points: int) -> dict[str, Any]:
     centre, size = values[:4].reshape(2, 2) * sides
     row: dict[str, Any] = {"bbox": [*(centre - size / 2).tolist(), *size.tolist()]}
     if has_points:
-        own = values[4:].reshape(points, -1)
-        visibility = own[:, 2] if own.shape[1] == 3 else 2 * (own >= 0).all(1)
-        keypoints = np.column_stack([own[:, :2] * sides, visibility])
+        points = values[4:].reshape(keypoint_count, -1)
+        visibility = points[:, 2] if points.shape[1] == 3 else 2 * (points >= 0).all(1)
+        keypoints = np.column_stack([points[:, :2] * sides, visibility])
         row |= {"keypoints": keypoints.ravel().tolist(), "area": _BODY_SHARE * math.prod(size)}
     return row
