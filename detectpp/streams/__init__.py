@@ -1,1 +1,1 @@
-"""Cutting inputs into frames, and pairing each frame with what belongs to it."""
+"""Cuts input files and pipes into frames, and pairs frames with their ROIs or stored detections."""

@@ -1,4 +1,4 @@
-"""From the paths on a command line to frames."""
+"""Reads frames from the paths on a command line."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -9,7 +9,8 @@ from detectpp.io.tensors.headerless import RawForm
 from detectpp.io.tensors.reader import read_bundles
 from detectpp.models.candidates import CandidateModels
 from detectpp.streams import naming
-from detectpp.streams.frames import MOST_TENSORS, Cutter, FileFrame, frames
+from detectpp.streams.frames import MOST_TENSORS, FileFrame, cut_frames
+from detectpp.streams.length_from_model import FrameLengthFinder
 
 
 def read_frames(
@@ -19,22 +20,42 @@ def read_frames(
     count: int | None = None,
     watched: Callable[[Sequence[str]], Iterable[str]] = iter,
 ) -> Iterator[FileFrame]:
-    """Files are grouped by their names where those show the photos, and else taken in turn.
+    """Return an iterator over the frames. Files are grouped by photo if their names show that, or else in order.
 
-    `count` is the caller's number of tensors in a frame. The files are read through `watched`, which may show progress.
+    `count` is the number of tensors in a frame, if the user gave it. The files are read through `watched`, which may
+    show progress.
     """
-    cutter = Cutter(models, count, any(map(is_live, files)))
+    finder = FrameLengthFinder(models, any(map(is_live, files)))
 
     def is_frame(paths: Sequence[str]) -> bool:
-        bundles = list(read_bundles(paths, forms, models.is_quantised))
-        return len(bundles) == len(paths) and not any(each.is_frame for each in bundles) and cutter.fits(bundles)
+        tensors = list(read_bundles(paths, forms, models.is_quantised))
+        return len(tensors) == len(paths) and not any(item.is_frame for item in tensors) and finder.fits(tensors)
 
-    has_names = not cutter.is_live and not count and not any(map(_is_frame_by_itself, files))
-    if has_names and (groups := naming.by_photo(files, is_frame, MOST_TENSORS)):
-        files, cutter.count = [file for group in groups for file in group], len(groups[0])
-    ahead = not cutter.is_live and len(files) > MOST_TENSORS
-    bundles = read_bundles(watched(files), forms, models.is_quantised, ahead)
-    return frames(timed("read", bundles), cutter)
+    can_use_names = not finder.is_live and not count and not any(map(_is_frame_by_itself, files))
+    if can_use_names and (groups := naming.by_photo(files, is_frame, MOST_TENSORS)):
+        files, count = [file for group in groups for file in group], len(groups[0])
+    read_ahead = not finder.is_live and len(files) > MOST_TENSORS
+    loaded = timed("read", read_bundles(watched(files), forms, models.is_quantised, read_ahead))
+    return cut_frames(loaded, count) if count else finder.frames(loaded)
+
+
+def read_frames_without_model(
+    files: Sequence[str], forms: Sequence[RawForm], count: int | None, photos: int
+) -> list[FileFrame]:
+    """Read all frames of an unknown model, of which there should be one for each of the `photos`.
+
+    `count` is the number of tensors in a frame, if the user gave it.
+    """
+    from detectpp.streams.length_from_count import guess_grouping  # imported late, because only `fit` needs it
+
+    loaded = list(read_bundles(files, forms))
+    single_tensors = [item for item in loaded if not item.is_frame]
+    if single_tensors and not count:
+        archives = len(loaded) - len(single_tensors)
+        grouping = guess_grouping(single_tensors, max(photos - archives, 1))
+        in_order, count = iter(grouping.tensors), grouping.length
+        loaded = [item if item.is_frame else next(in_order) for item in loaded]
+    return list(cut_frames(loaded, count or 1))
 
 
 def _is_frame_by_itself(path: str) -> bool:
