@@ -1,6 +1,6 @@
-"""From a few frames and a framework's own detections for them, to the model file that reproduces those.
+"""Finds the model file that reproduces a framework's own detections (the answer) from a few frames.
 
-`search` runs the steps. `matching` finds each detection's row by its score, which no box parameter affects, under a
-preset or one of `layouts`. `grids`, `formulas` and `anchors` then solve for the boxes, `trials` for the resize rule,
-and `selection` for the thresholds and NMS. `models.writing` makes the file, which the ordinary `Decoder` must confirm.
+`search` runs the steps. `matching` finds each detection's row by its score, which no box parameter affects. It tries
+the presets, and then the `probes`. `solving` then finds the boxes' `grids`, `formulas` and `anchors`. `trials` finds
+the resize rule, and `selection` the thresholds and NMS. `confirming` checks the file with the ordinary `Decoder`.
 """

@@ -1,4 +1,4 @@
-"""Sizes for the priors that won none of the answer's detections."""
+"""Estimates the sizes of the priors that produced none of the answer's detections."""
 
 from itertools import product
 from typing import NamedTuple
@@ -9,19 +9,19 @@ from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import BoxForm
 from detectpp.fitting.formulas import Formula, Rows
 
-FAINT = 0.003
-"""A row with at least this score has seen something of an object."""
-MOST_ROWS = 1000  # of a photo, since each is compared with each
-_SURE = 0.05  # a row of a known prior with this score stands for an object
-_WELL_CENTRED = 0.08  # as a share of the object's size: a row that is further off counts for little
-_LEAN = 0.3  # how far from the median vote an estimate may lie
-_MOST_OVERLAP = 1.5  # in area, between the priors of two grids
-_SPAN = 16  # the usual ratio of the largest prior's side to the smallest one's
-_NEAR = 0.25
+MIN_SCORE = 0.003
+"""A row with at least this score responds to an object. Such a row is said to fire."""
+MOST_ROWS = 1000  # for each photo, since all pairs of rows are compared
+_MIN_OBJECT_SCORE = 0.05  # a row of a known prior with this score counts as an object
+_CENTRE_DISTANCE_SCALE = 0.08  # as a share of the object's size; rows that are further off get little weight
+_MAX_QUANTILE_SHIFT = 0.3  # how far from the median the quantile of an estimate may be
+_MAX_AREA_RATIO = 1.5  # the largest area of a prior, relative to a prior of a coarser grid
+_USUAL_SIZE_RATIO = 16  # the usual ratio of the largest prior's side to the smallest one's
+_MAX_CENTRE_DISTANCE = 0.25
 """A row fired on an object if their centres are within this share of the object's size."""
 
 
-class Sighting(NamedTuple):
+class PhotoRows(NamedTuple):
     """One photo's firing rows, and its expected boxes in input pixels."""
 
     rows: Rows
@@ -31,34 +31,43 @@ class Sighting(NamedTuple):
     box_classes: Array
 
 
-def from_agreement(formula: Formula, values: Array, is_known: Array, sightings: list[Sighting]) -> Array:
-    """`(priors, 2)`: the size at which each prior's rows agree best with the objects that they fire on, or NaN.
+def from_agreement(formula: Formula, values: Array, is_known: Array, photos: list[PhotoRows]) -> Array:
+    """Return `(priors, 2)`: the size at which each prior's rows agree best with the objects they fire on, or NaN.
 
-    `values` are the formula's numbers, with a rough guess for each size that is not known.
+    `values` are the formula's parameters, with a rough guess for each size that is not known.
     """
-    priors, levels = len(is_known), len(values) - 3 - 2 * len(is_known)
-    votes = np.empty((0, 6))  # the prior, a weight, and the logarithms of its stretch and of its size, as x and y
-    for rows, scores, classes, boxes, box_classes in sightings if formula.coder.form == BoxForm.CXCYWH else ():
-        if not len(boxes) or not len(scores):
-            continue
-        terms, constants = formula.edges(rows, levels, priors)
-        own = terms @ np.nan_to_num(values) + constants
-        is_partner = is_known[rows.priors] & (scores > _SURE)  # which covers objects that the answer leaves out
-        boxes, box_classes = np.vstack([boxes, own[is_partner]]), np.concatenate([box_classes, classes[is_partner]])
-        sizes = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
-        apart = (abs((own[:, None, :2] + own[:, None, 2:]) - (boxes[:, :2] + boxes[:, 2:])) / (2 * sizes)).max(2)
-        apart = np.where(classes[:, None] == box_classes, apart, np.inf)
-        stretches = np.log(2 * formula.multiples(rows)[:, 2:])
-        weights = scores * np.exp(-np.square(apart.min(1) / _WELL_CENTRED))
-        own_votes = np.column_stack([rows.priors, weights, stretches, np.log(sizes[apart.argmin(1)]) - stretches])
-        votes = np.vstack([votes, own_votes[(apart.min(1) < _NEAR) & np.isfinite(own_votes).all(1)]])
-    found = np.full((priors, 2), np.nan)
+    sizes = np.full((len(is_known), 2), np.nan)
+    photos = [photo for photo in photos if len(photo.boxes) and len(photo.scores)]
+    if formula.coder.form != BoxForm.CXCYWH or not photos:
+        return sizes
+    votes = np.vstack([_votes(formula, values, is_known, photo) for photo in photos])
     for prior, axis in product(np.unique(votes[:, 0]).astype(int), range(2)):
-        weights, stretches, logarithms = votes[votes[:, 0] == prior][:, [1, 2 + axis, 4 + axis]].T
-        # A row stretches its prior too little towards an object, so its vote errs on the object's side.
-        share = 0.5 - _LEAN * np.tanh(2 * np.average(stretches, weights=weights))
-        found[prior, axis] = np.exp(weighted_quantile(logarithms, weights, share))
-    return found
+        weights, log_scales, log_sizes = votes[votes[:, 0] == prior][:, [1, 2 + axis, 4 + axis]].T
+        # A row scales its prior too little towards the object, so its vote is biased towards the object's size.
+        quantile = 0.5 - _MAX_QUANTILE_SHIFT * np.tanh(2 * np.average(log_scales, weights=weights))
+        sizes[prior, axis] = np.exp(weighted_quantile(log_sizes, weights, quantile))
+    return sizes
+
+
+def _votes(formula: Formula, values: Array, is_known: Array, photo: PhotoRows) -> Array:
+    """Return a vote on its prior's size from each row that fires on an object.
+
+    The six columns are the prior, a weight, the logarithm of the row's scale factor in x and y, and the logarithm of
+    the prior size in x and y that would give the object's box.
+    """
+    rows, scores, classes, boxes, box_classes = photo
+    priors, levels = len(is_known), len(values) - 3 - 2 * len(is_known)
+    terms, constants = formula.edges(rows, levels, priors)
+    decoded = terms @ np.nan_to_num(values) + constants
+    is_object = is_known[rows.priors] & (scores > _MIN_OBJECT_SCORE)  # this adds objects that the answer leaves out
+    boxes, box_classes = np.vstack([boxes, decoded[is_object]]), np.concatenate([box_classes, classes[is_object]])
+    sizes = np.maximum(boxes[:, 2:] - boxes[:, :2], 1)
+    doubled_offsets = (decoded[:, None, :2] + decoded[:, None, 2:]) - (boxes[:, :2] + boxes[:, 2:])
+    distances = np.where(classes[:, None] == box_classes, (abs(doubled_offsets) / (2 * sizes)).max(2), np.inf)
+    log_scales = np.log(2 * formula.multiples(rows)[:, 2:])
+    weights = scores * np.exp(-np.square(distances.min(1) / _CENTRE_DISTANCE_SCALE))
+    votes = np.column_stack([rows.priors, weights, log_scales, np.log(sizes[distances.argmin(1)]) - log_scales])
+    return np.asarray(votes[(distances.min(1) < _MAX_CENTRE_DISTANCE) & np.isfinite(votes).all(1)])
 
 
 def weighted_quantile(values: Array, weights: Array, share: float) -> float:
@@ -68,16 +77,21 @@ def weighted_quantile(values: Array, weights: Array, share: float) -> float:
     return float(values[order[np.searchsorted(totals, share * totals[-1])]])
 
 
-def in_order(estimates: Array, known: Array, strides: Array) -> Array:
-    """NaN for an estimate that is larger than a known prior of a coarser grid: its rows saw only part of an object."""
-    is_larger = (estimates.prod(1)[:, None] > _MOST_OVERLAP * known.prod(1)) & (strides[:, None] < strides)
+def without_too_large(estimates: Array, known_sizes: Array, strides: Array) -> Array:
+    """Replace with NaN each estimate that is clearly larger than a known prior of a coarser grid.
+
+    The rows of such a prior saw only a part of an object.
+    """
+    is_larger = (estimates.prod(1)[:, None] > _MAX_AREA_RATIO * known_sizes.prod(1)) & (strides[:, None] < strides)
     return np.where(is_larger.any(1, keepdims=True), np.nan, estimates)
 
 
 def from_other_grids(sizes: Array, strides: Array) -> Array:
-    """Fill what NaNs can be, if the known priors show that all grids have the same ones, in pixels or in cells."""
+    """Fill NaN sizes from other grids, if the known sizes show that grids share priors, in pixels or cells."""
     grids, counts = np.unique(strides, return_counts=True)
-    for unit in (np.ones_like(strides), strides) if len(grids) > 1 and len(set(counts)) == 1 else ():
+    if len(grids) < 2 or len(set(counts)) > 1:
+        return sizes
+    for unit in (np.ones_like(strides), strides):
         table = (sizes / unit[:, None]).reshape(len(grids), -1, 2)
         least, most = np.fmin.reduce(table), np.fmax.reduce(table)
         is_repeated = np.count_nonzero(~np.isnan(table), axis=0) > 1
@@ -87,14 +101,16 @@ def from_other_grids(sizes: Array, strides: Array) -> Array:
 
 
 def from_trend(sizes: Array, strides: Array) -> Array:
-    """Fill each NaN: from the finest grid's first prior to the coarsest one's last, sizes grow by a steady factor."""
+    """Fill each NaN size, assuming that sizes grow by a constant factor from the first prior to the last."""
     filled, order = sizes.copy(), np.argsort(strides, kind="stable")
-    places = np.arange(len(order))
+    ranks = np.arange(len(order))
     for axis in range(2):
         logarithms = np.log(sizes[order, axis])
-        known, guesses = np.flatnonzero(np.isfinite(logarithms)), 4.0 * strides[order]
-        if len(known):
-            beyond = places - places.clip(known[0], known[-1])
-            guesses = np.exp(np.interp(places, known, logarithms[known]) + beyond * np.log(_SPAN) / len(order))
+        known_ranks, guesses = np.flatnonzero(np.isfinite(logarithms)), 4.0 * strides[order]
+        if len(known_ranks):
+            beyond = ranks - ranks.clip(known_ranks[0], known_ranks[-1])
+            guesses = np.exp(
+                np.interp(ranks, known_ranks, logarithms[known_ranks]) + beyond * np.log(_USUAL_SIZE_RATIO) / len(order)
+            )
         filled[order, axis] = np.where(np.isfinite(logarithms), sizes[order, axis], guesses)
     return filled

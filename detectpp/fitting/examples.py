@@ -1,4 +1,4 @@
-"""An example is one photo's tensors with the detections that they should give. This pairs the two."""
+"""Pairs frames with the answer's records. An example is one photo's tensors with its expected detections."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,11 +19,13 @@ from detectpp.io.media.pairing import Pairer
 from detectpp.streams.frames import FileFrame
 
 _FLOAT_NOISE = 0.002
-"""In pixels: what float32 arithmetic leaves between two right answers."""
+"""In pixels: how far float32 rounding can put two correct results apart."""
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
+    """One photo's tensors, and the detections that they should give."""
+
     name: str
     frame: Frame  # of one image
     answer: Detections  # best first, with the photo's size, and any `input_size` and `resized_size` that are known
@@ -31,23 +33,24 @@ class Example:
 
     @property
     def photo(self) -> Size:
+        """Return the photo's size."""
         assert self.answer.image_size
         return self.answer.image_size
 
     def is_inside(self, points: Array) -> Array:
-        """Which of some x and y lie off the photo's edges, and so cannot have been clipped."""
-        far = np.resize(self.photo[::-1], points.shape[-1])
-        return np.asarray(np.minimum.reduce([abs(points), abs(points - far), abs(points - far + 1)]) > 0.01)
+        """Return True for each x or y that is not on an edge of the photo, and so was not clipped."""
+        far_edges = np.resize(self.photo[::-1], points.shape[-1])
+        return np.asarray(np.minimum.reduce([abs(points), abs(points - far_edges), abs(points - far_edges + 1)]) > 0.01)
 
     @cached_property
     def rounding(self) -> float:
-        """How far the answer's corners may be from the exact ones, to judge by their decimals."""
+        """Return how far rounding may have moved the answer's corners, judging by their number of decimals."""
         corners = self.answer.xyxy.astype(np.float64)
         steps = (step for step in (1, 0.1, 0.01) if np.allclose(corners / step, np.rint(corners / step), 0, 0.005))
         return _FLOAT_NOISE + (next(steps, 0.001) if corners.size else 0)
 
     def placement(self, input_size: Size, resize: str) -> Placement | None:
-        """None if that rule cannot have put this photo in such an input."""
+        """Return where the photo lies in the input, or None if this resize rule cannot give such an input."""
         try:
             return geometry.place(self.photo, input_size, resize, self.answer.resized_size)
         except InputError:
@@ -55,29 +58,43 @@ class Example:
 
 
 def rounding_of(examples: Sequence[Example]) -> float:
+    """Return the smallest `rounding` among the examples that have detections."""
     return min(example.rounding for example in examples if len(example.answer))
 
 
+def labels_by_id(examples: Sequence[Example]) -> dict[int, str]:
+    """Return the label of each class id that occurs in the answer."""
+    return {
+        int(class_id): label
+        for example in examples
+        for class_id, label in zip(example.answer.class_ids, example.answer.labels, strict=True)
+    }
+
+
 def example_of(file: FileFrame, record: Record) -> Example:
-    found = record.found[np.argsort(-record.found.scores, kind="stable")]
+    """Return the example for a frame and its record. Raise `InputError` if the record cannot be an answer."""
+    answer = record.found[np.argsort(-record.found.scores, kind="stable")]
     name = record.source or file.frame.source
-    if not (np.isfinite(found.xyxy).all() and np.isfinite(found.scores).all()):
+    if not (np.isfinite(answer.xyxy).all() and np.isfinite(answer.scores).all()):
         raise InputError(f"the detections of {name} hold NaN or infinity; expected a framework's finished boxes")
-    if not (photo := found.image_size or found.input_size):
+    if not (photo := answer.image_size or answer.input_size):
         raise InputError(f"the detections of {name} have no width and height; give `image_size`, `image` or `images`")
     has_model_ids = record.has_ids and not record.has_category_ids
-    return Example(name, file.frame, replace(found, image_size=photo), has_model_ids)
+    return Example(name, file.frame, replace(answer, image_size=photo), has_model_ids)
 
 
 def paired(files: Sequence[FileFrame], records: Sequence[Record]) -> list[tuple[FileFrame, Record]]:
     """Pair by name if every frame, or every record, has one partner by name. Otherwise pair in order."""
-    links = _namesakes(files, records)
+    links = _links_by_name(files, records)
     if links and len(links) == min(len(files), len(records)):
-        return [(files[at], records[number]) for at, number in links.items()]
-    images = [image for file in files for image in _images(file)]
+        return [(files[frame_index], records[record_index]) for frame_index, record_index in links.items()]
+    images = [image for file in files for image in _split_batch(file)]
     if records and all(record.is_from_rows and record.image < len(images) for record in records):
-        return [(images[record.image], record) for record in records]  # which leave out empty images
-    is_in_order = all(at == number or records[number].coco_id is not None for at, number in links.items())
+        return [(images[record.image], record) for record in records]  # arrays omit empty images
+    is_in_order = all(
+        frame_index == record_index or records[record_index].coco_id is not None
+        for frame_index, record_index in links.items()
+    )
     for frames in (files, images):
         if len(frames) == len(records) and (is_in_order or len(frames) > len(files)):
             return list(zip(frames, records, strict=True))
@@ -87,23 +104,36 @@ def paired(files: Sequence[FileFrame], records: Sequence[Record]) -> list[tuple[
     )
 
 
-def _namesakes(files: Sequence[FileFrame], records: Sequence[Record]) -> dict[int, int]:
-    """Return the record of each frame that is named for one: for its photo, its source, or its source's folder."""
+def _links_by_name(files: Sequence[FileFrame], records: Sequence[Record]) -> dict[int, int]:
+    """Return the index of each frame's record, for the frames that are named after one.
+
+    A frame may be named after a record's photo, its source or its source's folder. The kind that links most is used.
+    """
     frames = [list(map(names.of_dump, file.paths)) for file in files]
     sources = [names.of_source(record.source or "") for record in records]
-    ways: list[Sequence[Name | None]] = [[each.name for each in records], sources, [each.folder for each in sources]]
-    found = []
-    for way in ways:
-        pairer = Pairer(Index(name or Name((), "") for name in way), (name for frame in frames for name in frame))
-        links = {at: number for at, frame in enumerate(frames) if (number := pairer.try_to_find(frame)) is not None}
-        found.append(links if len(set(links.values())) == len(links) else {})  # the frames of one stream share a name
-    return max(found, key=len)
+    photos, folders = [record.name for record in records], [source.folder for source in sources]
+    return max(_links(frames, photos), _links(frames, sources), _links(frames, folders), key=len)
 
 
-def _images(file: FileFrame) -> list[FileFrame]:
-    """A frame for each image, if all tensors start with one batch axis."""
+def _links(frames: Sequence[Sequence[Name]], record_names: Sequence[Name | None]) -> dict[int, int]:
+    """Look up each frame among the names. Return no links if two frames share a record, as those of a stream do."""
+    index = Index(name or Name((), "") for name in record_names)
+    pairer = Pairer(index, (name for frame in frames for name in frame))
+    links = {}
+    for frame_index, frame in enumerate(frames):
+        record_index = pairer.try_to_find(frame)
+        if record_index is not None:
+            links[frame_index] = record_index
+    return links if len(set(links.values())) == len(links) else {}
+
+
+def _split_batch(file: FileFrame) -> list[FileFrame]:
+    """Return a frame for each image if all tensors start with the same batch axis, or else the frame itself."""
     tensors = file.frame.on_host().tensors
     if len({tensor.shape[:1] for tensor in tensors}) != 1 or max(tensor.ndim for tensor in tensors) < 3:
         return [file]
-    frames = [file.frame._replace(tensors=[each[at : at + 1] for each in tensors]) for at in range(len(tensors[0]))]
+    frames = [
+        file.frame._replace(tensors=[tensor[image : image + 1] for tensor in tensors])
+        for image in range(len(tensors[0]))
+    ]
     return [FileFrame(frame, file.paths) for frame in frames]

@@ -1,4 +1,7 @@
-"""The box formulas of the vocabulary. Once its functions are chosen, each is linear in its other numbers."""
+"""Lists the box formulas that a model file can express, and writes each as a linear system.
+
+Once a formula's functions are chosen, its boxes are linear in its parameters.
+"""
 
 from collections.abc import Iterator, Sequence
 from itertools import product
@@ -18,24 +21,26 @@ _VARIANCES = ((0.1, 0.2), (1.0, 1.0), (0.1, 0.1), (0.2, 0.2), (0.125, 0.25), (0.
 
 
 class Rows(NamedTuple):
-    """Some rows, each with its place on the grids. Lengths are in input pixels, as x and y."""
+    """Some rows, each with its position on the grids. Lengths are in input pixels, as x and y."""
 
     fields: Array  # the box's four numbers
     levels: Array
-    priors: Array  # counted through all levels
+    priors: Array  # numbered across all levels
     cells: Array
     steps: Array
     inputs: Array
 
     def where(self, chosen: Array) -> "Rows":
-        return Rows(*(each[chosen] for each in self))
+        """Return the chosen rows."""
+        return Rows(*(column[chosen] for column in self))
 
     def length(self, unit: Unit) -> Array:
+        """Return the unit's length for each row, as x and y."""
         return {Unit.STRIDE: self.steps, Unit.INPUT: self.inputs}.get(unit, np.ones_like(self.steps))
 
 
-class Numbers(NamedTuple):
-    """A formula's unknowns. One that the formula or the answer lacks is NaN."""
+class Parameters(NamedTuple):
+    """A formula's unknowns. One is NaN if the formula does not use it, or the answer does not determine it."""
 
     offset: float
     centre_gain: float
@@ -44,7 +49,8 @@ class Numbers(NamedTuple):
     sizes: Array  # each prior's width and height
 
     @classmethod
-    def of(cls, values: Array, levels: int) -> "Numbers":
+    def of(cls, values: Array, levels: int) -> "Parameters":
+        """Split a vector of unknowns, which has them in the order of these fields."""
         return cls(
             float(values[0]),
             float(values[1]),
@@ -55,20 +61,23 @@ class Numbers(NamedTuple):
 
 
 class Formula(NamedTuple):
+    """A box coder, and the activations that the network has already applied to its fields."""
+
     coder: Coder
     values: Values
 
     @property
-    def is_stretched(self) -> bool:
-        """Whether a sigmoid keeps the centre near its cell, so that `scale_xy` takes the place of offset and gain."""
+    def uses_scale_xy(self) -> bool:
+        """Return True if the centre is a sigmoid. Then `scale_xy` replaces the offset and the centre's gain."""
         return self.coder.centre.function == Function.SIGMOID
 
     def usual(self, levels: int, priors: int) -> list[Sequence[float]]:
+        """Return the common values of each unknown, in the order of `Parameters`."""
         scales = (2.0, 1.0) if self.coder.size.function == Function.SQUARED_SIGMOID else (1.0, 2.0)
         return [(0.5, 0.0), (1.0,), (1.0,), *[scales] * levels, *[()] * (2 * priors)]
 
     def multiples(self, rows: Rows) -> Array:
-        """`(rows, 4)`: each edge's distance from the centre, or from the prior's point, in the size's unit."""
+        """Return `(rows, 4)`: each edge's distance from the centre or the prior's point, in the size's unit."""
         size, fields = self.coder.remaining(self.values).size, self._x_first(rows)
         function = FUNCTIONS[size.function]
         if self.coder.form == BoxForm.SIDES:
@@ -79,26 +88,29 @@ class Formula(NamedTuple):
         return rows.fields[:, [1, 0, 3, 2]] if self.coder.y_first else rows.fields
 
     def edges(self, rows: Rows, levels: int, priors: int) -> tuple[Array, Array]:
-        """Each box's corners are `terms @ numbers + constants`, with the numbers in the order of `Numbers`."""
+        """Return `terms` and `constants`, such that the boxes' corners are `terms @ unknowns + constants`.
+
+        The unknowns are in the order of `Parameters`.
+        """
         coder, steps, fields = self.coder, rows.steps[:, _AXES], self._x_first(rows)
         terms, constants = np.zeros((len(steps), 4, 3 + levels + 2 * priors)), rows.cells[:, _AXES] * steps
-        each = np.arange(len(steps))[:, None], np.arange(4)
-        sizes = (*each, 3 + levels + 2 * rows.priors[:, None] + _AXES)
-        moves = fields if coder.form == BoxForm.XYXY else fields[:, _AXES]
-        moves = FUNCTIONS[coder.remaining(self.values).centre.function](moves)
-        if self.is_stretched:
-            terms[(*each, 3 + rows.levels[:, None])] = (moves - 0.5) * steps
+        every_edge = np.arange(len(steps))[:, None], np.arange(4)
+        size_terms = (*every_edge, 3 + levels + 2 * rows.priors[:, None] + _AXES)
+        shifts = fields if coder.form == BoxForm.XYXY else fields[:, _AXES]
+        shifts = FUNCTIONS[coder.remaining(self.values).centre.function](shifts)
+        if self.uses_scale_xy:
+            terms[(*every_edge, 3 + rows.levels[:, None])] = (shifts - 0.5) * steps
             constants = constants + steps / 2
         else:
             terms[..., 0] = steps
             if coder.centre.unit == Unit.PRIOR:
-                terms[sizes] = moves * coder.centre.gain
+                terms[size_terms] = shifts * coder.centre.gain
             elif coder.form != BoxForm.SIDES:
-                terms[..., 1] = moves * rows.length(coder.centre.unit)[:, _AXES]
+                terms[..., 1] = shifts * rows.length(coder.centre.unit)[:, _AXES]
         if coder.form != BoxForm.XYXY:
             lengths = self.multiples(rows) * rows.length(coder.size.unit)[:, _AXES]
             if coder.size.unit == Unit.PRIOR:
-                terms[sizes] += lengths
+                terms[size_terms] += lengths
             elif coder.size.function == Function.IDENTITY:
                 terms[..., 2] = lengths
             else:
@@ -106,18 +118,19 @@ class Formula(NamedTuple):
         return terms, constants
 
 
-def formulas(bins: int, values: Values, has_halves: bool) -> Iterator[Formula]:
-    """Likeliest first. `has_halves` says that the centre and the size are fields of their own."""
-    for y_first, coder in product((False, True), _coders(bins, has_halves)):
+def formulas(bins: int, values: Values, has_split_box: bool) -> Iterator[Formula]:
+    """Yield the formulas, the likeliest first. `has_split_box` means that centre and size are separate fields."""
+    for y_first, coder in product((False, True), _coders(bins, has_split_box)):
         coder = Coder(coder.form, coder.centre, coder.size, y_first, bins)
         yield Formula(coder, values)
         if values == Values.ACTIVATED and coder.centre.function == Function.SIGMOID:
             yield Formula(coder, Values.REGION)
 
 
-def _coders(bins: int, has_halves: bool) -> Iterator[Coder]:
-    for function, unit in product((Function.IDENTITY, Function.EXP), () if has_halves else _PLAIN_UNITS):
-        yield Coder(BoxForm.SIDES, size=Term(function, unit=unit))
+def _coders(bins: int, has_split_box: bool) -> Iterator[Coder]:
+    if not has_split_box:
+        for function, unit in product((Function.IDENTITY, Function.EXP), _PLAIN_UNITS):
+            yield Coder(BoxForm.SIDES, size=Term(function, unit=unit))
     if bins > 1:
         return
     centres = [Term(function, unit=Unit.STRIDE) for function in (Function.SIGMOID, Function.IDENTITY, Function.TANH)]
@@ -127,6 +140,6 @@ def _coders(bins: int, has_halves: bool) -> Iterator[Coder]:
     yield from (Coder(centre=Term(unit=unit), size=Term(unit=unit)) for unit in _PLAIN_UNITS[1:])
     for centre_gain, size_gain in _VARIANCES:
         yield Coder(centre=Term(gain=centre_gain, unit=Unit.PRIOR), size=Term(Function.EXP, size_gain, unit=Unit.PRIOR))
-    if not has_halves:
+    if not has_split_box:
         yield from (Coder(BoxForm.XYXY, Term(unit=unit)) for unit in _PLAIN_UNITS)
         yield from (Coder(BoxForm.XYXY, Term(gain=gain, unit=Unit.PRIOR)) for gain in (0.1, 1.0))

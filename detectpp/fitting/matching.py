@@ -1,292 +1,203 @@
-"""Finding each expected detection's row by its score and class, which no box parameter affects."""
+"""Finds each expected detection's row by its score and class, which no box parameter affects."""
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import islice, pairwise, permutations, product
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from detectpp.core.array_types import Array
-from detectpp.core.vocabulary import BoxForm, PriorSource, Quant, Term
-from detectpp.decoding.bind import Binding, Part, bind
+from detectpp.core.vocabulary import Quant
+from detectpp.decoding.bind import Binding, Part
 from detectpp.decoding.reading import quant_of, score_rule
-from detectpp.decoding.unpack import unpack
-from detectpp.devices.decode_plan import PRIOR, Coding, DecodePlan, Extras, Head
-from detectpp.devices.reference.candidates import HeadReader
 from detectpp.errors import InputError
-from detectpp.fitting.examples import Example
+from detectpp.fitting.examples import Example, labels_by_id
+from detectpp.fitting.match import Match, Pairs, Scored, bindings_of, join_parts, score_part, similar_binding
+from detectpp.fitting.quant_orders import quant_orders
 from detectpp.models.keys import with_member
 from detectpp.models.labels import BUILT_IN, read_labels
 from detectpp.models.spec import Export, ModelSpec, Scoring, Values
 
-_GLANCE = 48
-"""So many cells are scored first. Under most wrong rules, one of them already beats the answer's best score."""
+_QUICK_CHECK_CELLS = 48
+"""This many cells are scored first. Under most wrong rules, one of them already beats the answer's best score."""
 _LEAST_SHARE = 0.6
-"""Of the detections must find their score. The rest may have been lowered by soft NMS."""
+"""This share of the detections must find their score. Soft-NMS may have lowered the others."""
 _BACKGROUND_SHARE = 0.25
-"""If more of all rows pass with a class that the answer lacks, that class is a background."""
+"""If more than this share of all rows pass with classes that the answer lacks, one of those is a background."""
 _MOST_CANDIDATES = 20_000
 _MOST_TIES = 64
-_MOST_QUANT_ORDERS = 36
 
-
-class Scored(NamedTuple):
-    """Some pairs of a row and a class. Rows are counted through all parts, finest first."""
-
-    rows: Array
-    classes: Array
-    scores: Array
-
-
-class Pairs(NamedTuple):
-    """Each row that has a detection's score and class. Where scores tie, a detection has several."""
-
-    detections: Array
-    rows: Array
-
-
-@dataclass(frozen=True, eq=False)
-class Match:
-    """A way to read the scores that gives those of the answer. Its lists have a member for each example."""
-
-    examples: list[Example]  # with the model's class ids
-    bindings: list[Binding]
-    pairs: list[Pairs]
-    quant: tuple[Quant, ...]
-    values: Values
-    noise: float  # the usual difference between a detection's score and its row's
-    is_renumbered: bool
-
-    @property
-    def spec(self) -> ModelSpec:
-        return self.bindings[0].spec
-
-    def scored(self, at: int, floor: float) -> Scored:
-        binding = self.bindings[at]
-        return _joined(binding, [_score(binding, part, self.quant, self.values, floor) for part in binding.parts])
-
-    def fields(self, at: int, rows: Array, read: Callable[[HeadReader, Array], Array]) -> Array:
-        binding = self.bindings[at]
-        return by_part(binding, rows, lambda part, own: read(reader_of(binding, part, self.quant, self.values), own))
+SpecsFor = Callable[[Example], Iterable[ModelSpec]]
 
 
 def _noise(match: Match) -> float:
-    """Less than this is float32's own."""
+    """Return the match's noise, but no less than float32's rounding error."""
     return max(match.noise, 1e-6)
 
 
-def by_part(binding: Binding, rows: Array, read: Callable[[Part, Array], Array]) -> Array:
-    """What `read` gives for each part's own rows, in the order of `rows`."""
-    found, places, first = [], [], 0
-    for part in binding.parts:
-        places.append(np.flatnonzero((rows >= first) & (rows < first + part.rows)))
-        found.append(read(part, rows[places[-1]] - first))
-        first += part.rows
-    return np.asarray(np.concatenate(found)[np.argsort(np.concatenate(places))], np.float64)
-
-
-def reader_of(
-    binding: Binding, part: Part, quant: tuple[Quant, ...], values: Values, floor: float = 0, cells: int | None = None
-) -> HeadReader:
-    """A reader that knows the fields and the score rule, and nothing of boxes."""
-    count = min(cells or part.cells, part.cells)
-    head = Head(1, count, part.priors_per_cell, part.views, PriorSource.GRID, np.empty(0, PRIOR), Term())
-    rule = score_rule(binding, values)._replace(threshold=floor, peaks=False)
-    plan = DecodePlan(1, (head,), quant, Coding(BoxForm.CXCYWH, Term(), bins=binding.widths.bins), Extras(), rule)
-    return HeadReader(plan, head, binding.frame.on_host().tensors, 0)
-
-
-def _score(
-    binding: Binding, part: Part, quant: tuple[Quant, ...], values: Values, floor: float, cells: int | None = None
-) -> Scored:
-    reader = reader_of(binding, part, quant, values, floor, cells)
-    rows, scores = reader.passing_rows()
-    at, classes = np.nonzero(scores > floor)
-    named = reader.read(part.views.class_ids, 1, rows[at])[:, 0] if part.views.class_ids else classes
-    return Scored(rows[at], np.rint(named).astype(int), scores[at, classes])
-
-
-def _joined(binding: Binding, parts: Sequence[Scored]) -> Scored:
-    starts = np.cumsum([0, *(part.rows for part in binding.parts)])
-    moved = [each._replace(rows=each.rows + start) for each, start in zip(parts, starts, strict=False)]
-    return Scored(*map(np.concatenate, zip(*moved, strict=True)))
-
-
-def bindings_of(specs: Iterable[ModelSpec], export: Export, example: Example) -> Iterator[Binding]:
-    for spec in specs:
-        if frame := unpack(spec, export, example.frame):
-            found = bind(spec, export, frame, odd=bool(spec.classes))
-            yield from (each for each in found if each.batch == 1 and each.rows and (each.prototypes or not spec.masks))
-
-
-def roles(binding: Binding) -> Hashable:
-    """What two frames' bindings share if they are read alike, even at two input sizes."""
-    blocks = tuple((block.axes, block.view.tensor) for block in binding.parts[0].blocks)
-    return binding.layout, binding.widths, blocks, len(binding.parts)
-
-
 class Matcher:
-    """Tries score rules on some examples, of which the first must have detections."""
+    """A search for the score rules that give the examples' scores. The first example must have detections."""
 
     def __init__(self, examples: Sequence[Example], tolerance: float, names: Sequence[str] = ()) -> None:
-        self.names = names  # of the classes, if the caller gave them
+        self.names = names  # the class names, if the user gave them
         self.examples, self.tolerance = list(examples), tolerance
-        self.floor = max(min(float(each.answer.scores.min(initial=1)) for each in examples) - tolerance, 1e-4)
-        self.complaints: list[str] = []  # of the caller's `quant`, which no reading of some tensors can do without
-        self.has_read = False
-        self._known: dict[Hashable, Scored | None] = {}
+        lowest_score = min(float(example.answer.scores.min(initial=1)) for example in examples)
+        self.min_score = max(lowest_score - tolerance, 1e-4)
+        self.quant_errors: list[str] = []  # why the user's `quant` was missing or wrong for some bindings
+        self.has_valid_quant = False  # for at least one binding
+        self._cache: dict[Hashable, Scored | None] = {}
 
-    def matches(
-        self, export: Export, specs_for: Callable[[Example], Iterable[ModelSpec]], rules: Sequence[Sequence[Scoring]]
-    ) -> Iterator[Match]:
-        """`rules` come in groups, of which only the one that fits best counts."""
-        for first in bindings_of(specs_for(self.examples[0]), export, self.examples[0]) if rules else ():
+    def matches(self, export: Export, specs_for: SpecsFor, rules: Sequence[Sequence[Scoring]]) -> Iterator[Match]:
+        """Yield the matches for an export. From each group of `rules`, only the rule that fits best is used."""
+        if not rules:
+            return
+        for first in bindings_of(specs_for(self.examples[0]), export, self.examples[0]):
             try:
                 quant = quant_of(first)
             except InputError as error:
-                self.complaints.append(str(error))
+                self.quant_errors.append(str(error))
                 continue
-            self.has_read = True
+            self.has_valid_quant = True
             for group in rules:
-                attempts = filter(None, (list(self._under(rule, first, quant, specs_for)) for rule in group))
-                yield from min(attempts, key=lambda found: min(map(_noise, found)), default=[])
+                per_rule = filter(None, (list(self._matches_for(rule, first, quant, specs_for)) for rule in group))
+                yield from min(per_rule, key=lambda matches: min(map(_noise, matches)), default=[])
 
-    def _under(
-        self,
-        rule: Scoring,
-        first: Binding,
-        given: tuple[Quant, ...],
-        specs_for: Callable[[Example], Iterable[ModelSpec]],
+    def _matches_for(
+        self, rule: Scoring, first: Binding, given: tuple[Quant, ...], specs_for: SpecsFor
     ) -> Iterator[Match]:
+        """Yield a match for each order of the `given` pairs that works with this rule and this first binding."""
         values = rule.stored[0]
         bindings = [replace(first, spec=replace(first.spec, score=rule))]
-        orders = [
-            each for each in self._quant_orders(bindings[0], given, values) if self._leads(bindings[0], each, values)
-        ]
-        for example in self.examples[1:] if orders else ():
-            alike = (
-                each for each in bindings_of(specs_for(example), first.export, example) if roles(each) == roles(first)
-            )
-            if not (binding := next(alike, None)):
+        orders = quant_orders(first.parts, given, partial(self._rate_quant, bindings[0], values))
+        orders = [quant for quant in orders if self._has_best_score(bindings[0], quant, values)]
+        if not orders:
+            return
+        for example in self.examples[1:]:
+            binding = similar_binding(specs_for(example), first.export, example, first)
+            if not binding:
                 return
             bindings.append(replace(binding, spec=replace(binding.spec, score=rule)))
         for quant in orders:
-            scored = [self._scored(at, binding, quant, values) for at, binding in enumerate(bindings)]
-            every = [each for each in scored if each]
-            numberings = self._numberings(every) if len(every) == len(scored) else ()
-            if matches := [
-                match for each in numberings if (match := self._match(bindings, every, each, quant, values))
-            ]:
-                least = min(map(_noise, matches))
-                match = next(each for each in matches if _noise(each) <= 3 * least)
-                reordered = [replace(each, spec=with_member(each.spec, "stored.quant", quant)) for each in bindings]
-                yield match if quant == given else replace(match, bindings=reordered)
+            match = self._best_match(bindings, quant, values)
+            if not match:
+                continue
+            if quant != given:
+                reordered = [replace(old, spec=with_member(old.spec, "stored.quant", quant)) for old in bindings]
+                match = replace(match, bindings=reordered)
+            yield match
 
-    def _part(self, at: int, binding: Binding, part: Part, quant: tuple[Quant, ...], values: Values) -> Scored | None:
-        """None if a row beats the answer's best, which NMS would have kept."""
+    def _best_match(self, bindings: list[Binding], quant: tuple[Quant, ...], values: Values) -> Match | None:
+        """Return the match under the first numbering of the classes that fits about as well as any."""
+        scored = []
+        for example_index, binding in enumerate(bindings):
+            rows = self._score_example(example_index, binding, quant, values)
+            if not rows:
+                return None
+            scored.append(rows)
+        attempts = (self._match(bindings, scored, numbering, quant, values) for numbering in self._numberings(scored))
+        matches = list(filter(None, attempts))
+        least_noise = min(map(_noise, matches), default=0)
+        return next((match for match in matches if _noise(match) <= 3 * least_noise), None)
+
+    def _score_part(
+        self, example_index: int, binding: Binding, part: Part, quant: tuple[Quant, ...], values: Values
+    ) -> Scored | None:
+        """Return the part's passing rows, or None if there are too many or one beats the answer's best score.
+
+        NMS always keeps the best row, so a higher score shows that the rule is wrong. Results are cached.
+        """
         views = part.views.scores, part.views.objectness, part.views.class_ids, part.views.filled_rows
         scales = tuple(view and quant[view.tensor] for view in views)
-        key = at, views, scales, part.cells, part.priors_per_cell, score_rule(binding, values)._replace(threshold=0)
-        if key not in self._known:
-            most = self.examples[at].answer.scores.max(initial=self.floor + self.tolerance) + self.tolerance
-            self._known[key] = None
-            if not len(_score(binding, part, quant, values, most, _GLANCE).rows):
-                found = _score(binding, part, quant, values, self.floor)
-                if found.scores.max(initial=0) <= most and len(found.rows) <= _MOST_CANDIDATES:
-                    self._known[key] = found
-        return self._known[key]
+        rule = score_rule(binding, values)._replace(threshold=0)
+        key = example_index, views, scales, part.cells, part.priors_per_cell, rule
+        if key not in self._cache:
+            answer_scores = self.examples[example_index].answer.scores
+            max_score = answer_scores.max(initial=self.min_score + self.tolerance) + self.tolerance
+            self._cache[key] = None
+            if not len(score_part(binding, part, quant, values, max_score, _QUICK_CHECK_CELLS).rows):
+                scored = score_part(binding, part, quant, values, self.min_score)
+                if scored.scores.max(initial=0) <= max_score and len(scored.rows) <= _MOST_CANDIDATES:
+                    self._cache[key] = scored
+        return self._cache[key]
 
-    def _scored(self, at: int, binding: Binding, quant: tuple[Quant, ...], values: Values) -> Scored | None:
+    def _score_example(
+        self, example_index: int, binding: Binding, quant: tuple[Quant, ...], values: Values
+    ) -> Scored | None:
+        """Return the passing rows of all parts, or None if one part rules out this reading of the scores."""
         parts: list[Scored] = []
-        for part in reversed(binding.parts):
-            if not (found := self._part(at, binding, part, quant, values)):
+        for part in reversed(binding.parts):  # the coarsest part is the cheapest to reject
+            scored = self._score_part(example_index, binding, part, quant, values)
+            if not scored:
                 return None
-            parts.insert(0, found)
-        return _joined(binding, parts)
+            parts.insert(0, scored)
+        return join_parts(binding, parts)
 
-    def _leads(self, binding: Binding, quant: tuple[Quant, ...], values: Values) -> bool:
-        found = self._scored(0, binding, quant, values)
-        return bool(found and found.scores.max(initial=0) >= self.examples[0].answer.scores[0] - self.tolerance)
+    def _has_best_score(self, binding: Binding, quant: tuple[Quant, ...], values: Values) -> bool:
+        """Return True if the first example's highest score is its answer's highest, within the tolerance."""
+        scored = self._score_example(0, binding, quant, values)
+        return bool(scored and scored.scores.max(initial=0) >= self.examples[0].answer.scores[0] - self.tolerance)
 
-    def _quant_orders(self, binding: Binding, given: tuple[Quant, ...], values: Values) -> list[tuple[Quant, ...]]:
-        """Each grid's scores choose their pairs. Other tensors get the rest in each order, for boxes to judge."""
-        places = [at for at, pair in enumerate(given) if pair != Quant()]
-        if len({given[at] for at in places}) < 2:
-            return [given]
-        expected, choices = self.examples[0].answer.scores, []
-        for part in reversed(binding.parts):
-            own = sorted({view.tensor for view in (part.views.scores, part.views.objectness) if view} & set(places))
-            hits = {}
-            for sources in permutations(places, len(own)):
-                moved = dict(zip(own, sources, strict=True))
-                quant = tuple(given[moved.get(at, at)] for at in range(len(given)))
-                if found := self._part(0, binding, part, quant, values):
-                    gaps = abs(found.scores - expected[:, None]).min(1, initial=1)
-                    hits[tuple(moved.items())] = np.maximum(1 - gaps / self.tolerance, 0).sum()
-            if not hits:
-                return []
-            choices.append([moved for moved, count in hits.items() if count >= max(hits.values()) / 2 - 0.5])
-        orders = {tuple(range(len(given)))}
-        for choice in islice(product(*choices), 1000):
-            moved = dict(pair for own in choice for pair in own)
-            if len(set(moved.values())) == len(moved):
-                left = [at for at in places if at not in moved]
-                for rest in islice(permutations(sorted(set(places) - set(moved.values()))), 120):
-                    whole = moved | dict(zip(left, rest, strict=True))
-                    orders.add(tuple(whole.get(at, at) for at in range(len(given))))
-        # A wrong order is mostly the right one in a few runs, as when a shell sorts out10 before out7.
-        likeliest = sorted(orders, key=lambda order: (sum(b != a + 1 for a, b in pairwise(order)), order))
-        return list(dict.fromkeys(tuple(given[at] for at in order) for order in likeliest[:_MOST_QUANT_ORDERS]))
+    def _rate_quant(self, binding: Binding, values: Values, part: Part, quant: tuple[Quant, ...]) -> float | None:
+        """Return about how many of the first answer's scores the part gives, or None if it rules out `quant`."""
+        scored = self._score_part(0, binding, part, quant, values)
+        if not scored:
+            return None
+        gaps = abs(scored.scores - self.examples[0].answer.scores[:, None]).min(1, initial=1)
+        return float(np.maximum(1 - gaps / self.tolerance, 0).sum())
 
     def _numberings(self, scored: Sequence[Scored]) -> Iterator[dict[int, int]]:
-        """From the answer's class ids to the model's. Frameworks differ in whether they count a background."""
-        ids = {int(each) for example in self.examples for each in example.answer.class_ids}
+        """Yield possible mappings from the answer's class ids to the model's."""
+        ids = {int(class_id) for example in self.examples for class_id in example.answer.class_ids}
         if all(example.has_model_ids for example in self.examples):
-            yield from ({each: each + shift for each in ids} for shift in (0, 1, -1))
+            for shift in (0, 1, -1):  # frameworks differ in whether they count a background class
+                yield {class_id: class_id + shift for class_id in ids}
             return
-        yield from self._by_name()
-        votes: dict[int, Counter[int]] = {each: Counter() for each in ids}
-        for example, found in zip(self.examples, scored, strict=True):
+        yield from self._numberings_by_name()
+        # Each detection votes for the class of the row whose score is nearest to its own.
+        votes: dict[int, Counter[int]] = {class_id: Counter() for class_id in ids}
+        for example, rows in zip(self.examples, scored, strict=True):
             for class_id, score in zip(example.answer.class_ids, example.answer.scores, strict=True):
-                votes[class_id].update(found.classes[np.argsort(abs(found.scores - score))[:1]].tolist())
-        numbers = {each: counts.most_common(1)[0][0] for each, counts in votes.items() if counts}
-        if len(set(numbers.values())) == len(ids):
-            yield numbers
+                votes[class_id].update(rows.classes[np.argsort(abs(rows.scores - score))[:1]].tolist())
+        numbering = {class_id: counts.most_common(1)[0][0] for class_id, counts in votes.items() if counts}
+        if len(set(numbering.values())) == len(ids):
+            yield numbering
 
-    def _by_name(self) -> Iterator[dict[int, int]]:
-        """By each known list that has all the answer's labels. COCO results have only a category's id."""
-        answers, categories = [each.answer for each in self.examples], read_labels("labels", "coco-91").names
-        seen = {int(at): name for each in answers for at, name in zip(each.class_ids, each.labels, strict=True)}
-        seen = {at: categories[at] if name == str(at) and at < len(categories) else name for at, name in seen.items()}
+    def _numberings_by_name(self) -> Iterator[dict[int, int]]:
+        """Yield a mapping for each known list of names that has all the answer's labels."""
+        labels, categories = labels_by_id(self.examples), read_labels("labels", "coco-91").names
+        for class_id, label in labels.items():
+            if label == str(class_id) and class_id < len(categories):  # COCO results have only a category id
+                labels[class_id] = categories[class_id]
         for names in (self.names, *(read_labels("labels", name).names for name in BUILT_IN)):
-            if set(seen.values()) <= set(names):
-                yield {at: names.index(name) for at, name in seen.items()}
+            if set(labels.values()) <= set(names):
+                yield {class_id: names.index(label) for class_id, label in labels.items()}
 
     def _match(
         self,
         bindings: list[Binding],
         scored: Sequence[Scored],
-        numbers: dict[int, int],
+        numbering: dict[int, int],
         quant: tuple[Quant, ...],
         values: Values,
     ) -> Match | None:
+        """Pair detections with rows of their class and score. Return None if too few detections find such a row."""
         examples, gaps = [], []
-        for example, found in zip(self.examples, scored, strict=True):
-            ids = np.array([numbers[each] for each in example.answer.class_ids.tolist()], np.int32)
+        for example, rows in zip(self.examples, scored, strict=True):
+            ids = np.array([numbering[class_id] for class_id in example.answer.class_ids.tolist()], np.int32)
             examples.append(replace(example, answer=replace(example.answer, class_ids=ids)))
-            gaps.append(np.where(found.classes == ids[:, None], abs(found.scores - example.answer.scores[:, None]), 1))
-        unseen = sum(np.count_nonzero(~np.isin(found.classes, list(numbers.values()))) for found in scored)
-        if unseen > _BACKGROUND_SHARE * sum(each.rows for each in bindings) and not bindings[0].names_classes:
+            gaps.append(np.where(rows.classes == ids[:, None], abs(rows.scores - example.answer.scores[:, None]), 1))
+        in_other_classes = sum(np.count_nonzero(~np.isin(rows.classes, list(numbering.values()))) for rows in scored)
+        total_rows = sum(binding.rows for binding in bindings)
+        if in_other_classes > _BACKGROUND_SHARE * total_rows and not bindings[0].names_classes:
             return None
-        least = np.concatenate([each.min(1, initial=1) for each in gaps])
-        if np.mean(least <= self.tolerance) < _LEAST_SHARE:
+        least_gaps = np.concatenate([table.min(1, initial=1) for table in gaps])
+        if np.mean(least_gaps <= self.tolerance) < _LEAST_SHARE:
             return None
-        noise = float(np.sort(least[least <= self.tolerance])[int(_LEAST_SHARE * (len(least) - 1))])
-        reach, pairs = min(self.tolerance, 5 * noise + 2e-5), []
-        for found, each in zip(scored, gaps, strict=True):
-            nearest = np.argsort(each, axis=1, kind="stable")[:, :_MOST_TIES]
-            detections, ranks = np.nonzero(np.take_along_axis(each, nearest, 1) <= reach)
-            pairs.append(Pairs(detections, found.rows[nearest[detections, ranks]]))
-        return Match(examples, bindings, pairs, quant, values, noise, any(a != b for a, b in numbers.items()))
+        noise = float(np.sort(least_gaps[least_gaps <= self.tolerance])[int(_LEAST_SHARE * (len(least_gaps) - 1))])
+        max_gap, pairs = min(self.tolerance, 5 * noise + 2e-5), []
+        for rows, table in zip(scored, gaps, strict=True):
+            nearest = np.argsort(table, axis=1, kind="stable")[:, :_MOST_TIES]
+            detections, ranks = np.nonzero(np.take_along_axis(table, nearest, 1) <= max_gap)
+            pairs.append(Pairs(detections, rows.rows[nearest[detections, ranks]]))
+        is_renumbered = any(answer_id != model_id for answer_id, model_id in numbering.items())
+        return Match(examples, bindings, pairs, quant, values, noise, is_renumbered)

@@ -1,8 +1,7 @@
-"""Which boxes stay: the thresholds, NMS and clipping under which a trial gives exactly the answer's detections."""
+"""Finds the thresholds, NMS method and clipping with which a trial gives exactly the answer's detections."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
-from functools import cache
 from itertools import takewhile
 from math import inf
 from typing import Any, NamedTuple
@@ -18,165 +17,254 @@ _USUAL_IOUS = (0.45, 0.5, 0.7, 0.6, 0.3, 0.4, 0.65)
 _IOUS = tuple(step / 20 for step in range(1, 20))
 _SOFT = ("linear", "gaussian")
 
+Change = dict[str, Any]
+"""New values for some fields of a `Selection`."""
+
 
 class Tuned(NamedTuple):
+    """A trial's spec with its best selection, how close that comes, and notes on what the photos leave undecided."""
+
     spec: ModelSpec
     closeness: Closeness
     notes: tuple[str, ...] = ()
 
 
 def usual_selection(spec: ModelSpec) -> Selection:
-    """For what the photos leave open. Where sizes are exponentials of a prior, as in darknet and SSD, frameworks tend
-    to report every class of a box and not to clip it."""
+    """Return the defaults for the settings that the photos may not decide.
+
+    Where sizes are a prior times an exponential, as in darknet and SSD, frameworks tend to report every class of a box
+    and not to clip it.
+    """
     is_classic = spec.has_sized_priors and spec.box.size.function == Function.EXP
     return Selection(multi_label=is_classic, clip=not is_classic)
 
 
 def tuned(trial: Trial, fixed: Mapping[str, Any], tolerance: Tolerance) -> Tuned:
-    """Change one setting at a time while that helps. `fixed` has the settings that the caller gave."""
-    spec, answers = trial.spec, [example.answer for example in trial.match.examples]
-    lowest = min(float(answer.scores.min(initial=1)) for answer in answers)
-    is_final = trial.readings[0].binding.is_list or not trial.readings[0].needs_nms
-    start: dict[str, Any] = {
-        "nms": "none" if is_final else spec.selection.nms or spec.usual_nms,
-        "multi_label": bool(spec.selection.multi_label),
-        "score_threshold": max(lowest - min(tolerance.score, 5 * trial.match.noise + 1e-4), 0),
-    }
-    now = replace(spec.selection, **start | dict(fixed))
+    """Return the trial's spec with the selection that comes closest to the answer. The `fixed` settings stay."""
+    tuner = _Tuner(trial, fixed, tolerance)
+    selection, notes = tuner.search(), []
+    if not tuner.measure(selection).faults:
+        selection = tuner.without_needless_changes(selection)
+        selection, iou_notes = tuner.with_usual_iou(selection)
+        choice_notes = list(_undecided_choices(trial, replace(trial.spec, selection=selection), fixed, tolerance))
+        selection, score_notes = tuner.with_usual_score(selection)
+        notes = score_notes + iou_notes + choice_notes
+    return Tuned(replace(trial.spec, selection=selection), tuner.measure(selection), tuple(notes))
 
-    @cache
-    def measure(selection: Selection) -> Closeness:
-        try:
-            return trial.closeness(replace(spec, selection=selection), tolerance)
-        except InputError:
-            return Closeness(sum(map(len, answers)), pixels=inf)
 
-    def is_better(selection: Selection, than: Selection) -> bool:
-        new, old = measure(selection), measure(than)
-        return new.faults < old.faults or (new.faults == old.faults and new.pixels < old.pixels / 2 - 0.01)
+class _Tuner:
+    """A local search over the selection settings of one trial."""
 
-    changes = [each for each in _changes(trial) if not any(key in fixed for key in each)]
-    ious = [] if "iou_threshold" in fixed else [{"iou_threshold": iou} for iou in _IOUS]
-    usual_ious = [each for each in ious if each["iou_threshold"] in _USUAL_IOUS]
-    both = [
-        a | b for a in changes if a.get("agnostic") or a.get("nms") in ("hard", "diou", "weighted") for b in usual_ious
-    ]
-    if "score_threshold" not in fixed and fixed.get("nms", "weighted") == "weighted" and not spec.angle:
-        # A blend includes rows that score less than any detection.
-        lower = [{"nms": "weighted", "score_threshold": each} for each in _USUAL_SCORES if lowest / 3 < each < lowest]
-        changes += lower
-        both += [a | b for a in lower for b in usual_ious]
-    while measure(now).faults or measure(now).pixels > 0.1:
-        fine = [{"iou_threshold": round(now.iou_threshold + step / 100, 2)} for step in range(-4, 5) if ious]
-        best = now
-        is_near = measure(now).faults and 2 * measure(now).missing <= sum(map(len, answers))
-        for steps in ([*ious, *changes], [*fine, *both] if is_near else []):
-            for selection in (replace(now, **step) for step in steps):
-                best = selection if is_better(selection, best) else best
-            if best is not now:
+    def __init__(self, trial: Trial, fixed: Mapping[str, Any], tolerance: Tolerance) -> None:
+        self.trial, self.spec, self.fixed, self.tolerance = trial, trial.spec, fixed, tolerance
+        answers = [example.answer for example in trial.match.examples]
+        self.total = sum(map(len, answers))
+        self.lowest_score = min(float(answer.scores.min(initial=1)) for answer in answers)
+        self._cache: dict[Selection, Closeness] = {}
+
+    def measure(self, selection: Selection) -> Closeness:
+        """Return how close the selection comes to the answer. If decoding refuses it, every detection is missing."""
+        if selection not in self._cache:
+            try:
+                self._cache[selection] = self.trial.closeness(replace(self.spec, selection=selection), self.tolerance)
+            except InputError:
+                self._cache[selection] = Closeness(missing=self.total, pixels=inf)
+        return self._cache[selection]
+
+    def search(self) -> Selection:
+        """Apply the best single change again and again, until the result is exact or nothing helps.
+
+        When no single change helps and at least half the detections are found, try fine IoU steps and pairs of changes.
+        """
+        current = self._start()
+        single_changes, paired_changes = self._changes()
+        while self.measure(current).faults or self.measure(current).pixels > 0.1:
+            best = self._best_of(current, single_changes)
+            if best is current and self.measure(current).faults and 2 * self.measure(current).missing <= self.total:
+                best = self._best_of(current, self._fine_iou_changes(current) + paired_changes)
+            if best is current:
                 break
-        if best is now:
-            break
-        now = best
-    if measure(now).faults:
-        return Tuned(replace(spec, selection=now), measure(now))
+            current = best
+        return current
 
-    def fits(**change: Any) -> bool:
-        return not is_better(now, replace(now, **change))
+    def without_needless_changes(self, selection: Selection) -> Selection:
+        """Undo the changes that helped during the search, but are not needed in the end."""
+        for key in ("agnostic", "max_detections", "clip_before_nms"):
+            original = {key: getattr(self.spec.selection, key)}
+            if key not in self.fixed and self._fits(selection, **original):
+                selection = replace(selection, **original)
+        return selection
 
-    notes = []
-    for key in ("agnostic", "max_detections", "clip_before_nms"):  # a change on the way may no longer be needed
-        if key not in fixed and fits(**{key: getattr(spec.selection, key)}):
-            now = replace(now, **{key: getattr(spec.selection, key)})
-    if ious and now.nms not in ("none", "gaussian"):
-        above = takewhile(lambda iou: fits(iou_threshold=iou), (each for each in _IOUS if each > now.iou_threshold))
-        below = takewhile(
-            lambda iou: fits(iou_threshold=iou), (each for each in _IOUS[::-1] if each < now.iou_threshold)
-        )
-        span = sorted([*below, now.iou_threshold, *above])
+    def with_usual_iou(self, selection: Selection) -> tuple[Selection, list[str]]:
+        """Return the selection with the most usual IoU threshold that fits as well, and a note on those that do."""
+        if "iou_threshold" in self.fixed or selection.nms in ("none", "gaussian"):
+            return selection, []
+
+        def fits(iou: float) -> bool:
+            return self._fits(selection, iou_threshold=iou)
+
+        above = takewhile(fits, (iou for iou in _IOUS if iou > selection.iou_threshold))
+        below = takewhile(fits, (iou for iou in reversed(_IOUS) if iou < selection.iou_threshold))
+        span, notes = sorted([*below, selection.iou_threshold, *above]), []
         if len(span) > 1:
             notes.append(f"Any IoU threshold from {span[0]:g} to {span[-1]:g} gives this answer.")
-        usual = (each for each in (spec.selection.iou_threshold, *_USUAL_IOUS) if each in span)
-        now = replace(now, iou_threshold=next(usual, span[len(span) // 2]))
-    notes += _open_choices(trial, replace(spec, selection=now), fixed, tolerance)
-    if "score_threshold" not in fixed:
-        floor = now.score_threshold / 3
-        highest = measure(replace(now, score_threshold=floor)).best_extra or floor
-        if now.nms != "weighted":
-            notes.insert(0, f"Any score threshold from {highest:.3f} to {lowest:.3f} gives this answer.")
-        middle = (round((highest + now.score_threshold) / 2, decimals) for decimals in range(1, 7))
-        choices = (spec.selection.score_threshold, *_USUAL_SCORES, *middle, now.score_threshold)
-        chosen = next(
-            each
-            for each in choices
-            if (each == now.score_threshold or floor <= each <= lowest) and fits(score_threshold=each)
-        )
-        now = replace(now, score_threshold=chosen)
-    return Tuned(replace(spec, selection=now), measure(now), tuple(notes))
+        usual = (iou for iou in (self.spec.selection.iou_threshold, *_USUAL_IOUS) if iou in span)
+        return replace(selection, iou_threshold=next(usual, span[len(span) // 2])), notes
+
+    def with_usual_score(self, selection: Selection) -> tuple[Selection, list[str]]:
+        """Return the selection with the most usual score threshold that fits as well, and a note on those that do."""
+        if "score_threshold" in self.fixed:
+            return selection, []
+        current, notes = selection.score_threshold, []
+        floor = current / 3
+        best_rejected = self.measure(replace(selection, score_threshold=floor)).best_extra or floor
+        if selection.nms != "weighted":
+            notes.append(f"Any score threshold from {best_rejected:.3f} to {self.lowest_score:.3f} gives this answer.")
+        midpoints = (round((best_rejected + current) / 2, decimals) for decimals in range(1, 7))
+        for threshold in (self.spec.selection.score_threshold, *_USUAL_SCORES, *midpoints):
+            is_in_range = threshold == current or floor <= threshold <= self.lowest_score
+            if is_in_range and self._fits(selection, score_threshold=threshold):
+                return replace(selection, score_threshold=threshold), notes
+        return selection, notes
+
+    def _start(self) -> Selection:
+        """Return the model's own selection, with a score threshold just below the answer's lowest score."""
+        reading, selection = self.trial.readings[0], self.spec.selection
+        needs_nms = reading.needs_nms and not reading.binding.is_list
+        margin = min(self.tolerance.score, 5 * self.trial.match.noise + 1e-4)
+        start: Change = {
+            "nms": (selection.nms or self.spec.usual_nms) if needs_nms else "none",
+            "multi_label": bool(selection.multi_label),
+            "score_threshold": max(self.lowest_score - margin, 0),
+        }
+        return replace(selection, **(start | dict(self.fixed)))
+
+    def _changes(self) -> tuple[list[Change], list[Change]]:
+        """Return the single changes to try, and the changes of NMS that are paired with a usual IoU threshold."""
+        changes = [change for change in _simple_changes(self.trial) if change.keys().isdisjoint(self.fixed)]
+        of_nms = [
+            change for change in changes if change.get("agnostic") or change.get("nms") in ("hard", "diou", "weighted")
+        ]
+        weighted = self._weighted_changes()
+        ious = () if "iou_threshold" in self.fixed else _IOUS
+        of_iou: list[Change] = [{"iou_threshold": iou} for iou in ious]
+        paired = [change | {"iou_threshold": iou} for change in of_nms + weighted for iou in ious if iou in _USUAL_IOUS]
+        return of_iou + changes + weighted, paired
+
+    def _weighted_changes(self) -> list[Change]:
+        """Return changes to weighted NMS with a lower threshold. It blends rows that score below any detection."""
+        if "score_threshold" in self.fixed or self.fixed.get("nms", "weighted") != "weighted" or self.spec.angle:
+            return []
+        thresholds = (score for score in _USUAL_SCORES if self.lowest_score / 3 < score < self.lowest_score)
+        return [{"nms": "weighted", "score_threshold": threshold} for threshold in thresholds]
+
+    def _fine_iou_changes(self, selection: Selection) -> list[Change]:
+        if "iou_threshold" in self.fixed:
+            return []
+        return [{"iou_threshold": round(selection.iou_threshold + step / 100, 2)} for step in range(-4, 5)]
+
+    def _best_of(self, current: Selection, changes: list[Change]) -> Selection:
+        """Return the selection after the change that helps most, or `current` itself if none helps."""
+        best = current
+        for change in changes:
+            candidate = replace(current, **change)
+            if self._is_better(candidate, best):
+                best = candidate
+        return best
+
+    def _is_better(self, selection: Selection, than: Selection) -> bool:
+        """Return True if the selection has fewer faults, or as many and less than half the box error."""
+        new, old = self.measure(selection), self.measure(than)
+        return new.faults < old.faults or (new.faults == old.faults and new.pixels < old.pixels / 2 - 0.01)
+
+    def _fits(self, selection: Selection, **change: Any) -> bool:
+        """Return True if the change does not make the selection worse."""
+        return not self._is_better(selection, replace(selection, **change))
 
 
-def _methods(spec: ModelSpec) -> tuple[str, ...]:
+def _nms_methods(spec: ModelSpec) -> tuple[str, ...]:
+    """Return the NMS methods that apply to the spec's kind of box, the likeliest first."""
     return ("fast", "hard", "none") if spec.angle else ("hard", "none", "diou", "weighted", "fast", *_SOFT)
 
 
-def _open_choices(trial: Trial, spec: ModelSpec, fixed: Collection[str], tolerance: Tolerance) -> Iterator[str]:
-    """Yield a note on each choice that could be another, and give the answer as well."""
-    now, binding, own = spec.selection, trial.readings[0].binding, trial.closeness(spec, tolerance)
+def _undecided_choices(trial: Trial, spec: ModelSpec, fixed: Collection[str], tolerance: Tolerance) -> Iterator[str]:
+    """Yield notes on the settings that could be changed and still give the answer."""
+    selection, pixels = spec.selection, trial.closeness(spec, tolerance).pixels
 
-    def fits(other: ModelSpec = spec, **changes: Any) -> bool:
+    def fits(variant: ModelSpec, **changes: Any) -> bool:
         if not changes.keys().isdisjoint(fixed):
             return False
         try:
-            near = trial.closeness(replace(other, selection=replace(now, **changes)), tolerance)
+            result = trial.closeness(replace(variant, selection=replace(selection, **changes)), tolerance)
         except InputError:
             return False
-        return not near.faults and own.pixels >= near.pixels / 2 - 0.01
+        return not result.faults and pixels >= result.pixels / 2 - 0.01
 
-    if others := [each for each in _methods(spec) if each != now.nms and fits(nms=each)]:
-        yield f"The photos do not tell NMS {now.nms} from {' or '.join(others)}. Add one with overlapping objects."
-    has_classes, has_nms = binding.widths.classes - (spec.score.background is not None) > 1, now.nms != "none"
-    is_open = {
-        "a box may have several classes": has_classes and fits(multi_label=not now.multi_label),
-        "NMS works across classes": has_classes and has_nms and fits(agnostic=not now.agnostic),
-        "NMS adds a pixel to widths": has_nms and not spec.angle and fits(pixel_offset=1 - now.pixel_offset),
-        "boxes are clipped": not spec.angle and fits(clip=not now.clip),
-        "boxes are clipped before NMS": has_nms
-        and not spec.angle
-        and fits(clip_before_nms="input" if now.clip_before_nms == "none" else "none"),
-    }
-    if spec.keypoints and now.clip:
-        other = replace(spec, keypoints=replace(spec.keypoints, clip=not spec.keypoints.clip))
-        is_open["keypoints are clipped"] = fits(other)
-    if binding.export.arrangement == Arrangement.MAPS and len(binding.parts) == 1:
-        other = replace(spec, score=replace(spec.score, peaks=not spec.score.peaks))
-        in_its_place = "none" if has_nms else spec.usual_nms
-        is_open["only the peaks of the scores count"] = fits(other) or fits(other, nms=in_its_place)
-    if unshown := [question for question, is_so in is_open.items() if is_so]:
-        yield f"The photos do not show whether {', or whether '.join(unshown)}."
+    methods = [method for method in _nms_methods(spec) if method != selection.nms and fits(spec, nms=method)]
+    if methods:
+        yield (
+            f"The photos do not tell NMS {selection.nms} from {' or '.join(methods)}. Add one with overlapping objects."
+        )
+    undecided = [question for question, change in _opposite_settings(trial, spec) if fits(spec, **change)]
+    if spec.keypoints and selection.clip:
+        keypoints = replace(spec.keypoints, clip=not spec.keypoints.clip)
+        if fits(replace(spec, keypoints=keypoints)):
+            undecided.append("keypoints are clipped")
+    if _is_single_map(trial):
+        variant = replace(spec, score=replace(spec.score, peaks=not spec.score.peaks))
+        opposite_nms = spec.usual_nms if selection.nms == "none" else "none"  # peaks can take the place of NMS
+        if fits(variant) or fits(variant, nms=opposite_nms):
+            undecided.append("only the peaks of the scores count")
+    if undecided:
+        yield f"The photos do not show whether {', or whether '.join(undecided)}."
 
 
-def _changes(trial: Trial) -> Iterator[dict[str, Any]]:
-    """The likeliest first, since of two that help equally the first stays."""
+def _opposite_settings(trial: Trial, spec: ModelSpec) -> Iterator[tuple[str, Change]]:
+    """Yield each yes-or-no setting that applies to the spec, in words and as the change that reverses it."""
+    selection, has_nms = spec.selection, spec.selection.nms != "none"
+    backgrounds = 0 if spec.score.background is None else 1
+    if trial.readings[0].binding.widths.classes - backgrounds > 1:
+        yield "a box may have several classes", {"multi_label": not selection.multi_label}
+        if has_nms:
+            yield "NMS works across classes", {"agnostic": not selection.agnostic}
+    if spec.angle:
+        return
+    if has_nms:
+        yield "NMS adds a pixel to widths", {"pixel_offset": 1 - selection.pixel_offset}
+    yield "boxes are clipped", {"clip": not selection.clip}
+    if has_nms:
+        opposite = "input" if selection.clip_before_nms == "none" else "none"
+        yield "boxes are clipped before NMS", {"clip_before_nms": opposite}
+
+
+def _is_single_map(trial: Trial) -> bool:
+    """Return True if the trial has feature maps of one grid, whose scores could be a heat map with peaks."""
+    binding = trial.readings[0].binding
+    return binding.export.arrangement == Arrangement.MAPS and len(binding.parts) == 1
+
+
+def _simple_changes(trial: Trial) -> Iterator[Change]:
+    """Yield the changes other than thresholds. The likeliest come first, since the first of two equals is kept."""
     spec = trial.spec
     for key in ("multi_label", "clip", "agnostic"):
         yield from ({key: value} for value in (False, True))
-    yield from ({"nms": method} for method in _methods(spec))
+    yield from ({"nms": method} for method in _nms_methods(spec))
     yield {"max_detections": max(len(example.answer) for example in trial.match.examples)}
     yield {"max_detections": None}
     if not spec.angle:
         yield {"nms": "diou", "nms_space": "fractions"}
         yield from ({"pixel_offset": 1, "nms_space": space} for space in ("photo", "input"))
         yield {"pixel_offset": 0}
-        places = ("none", "photo", "input", "shift", "last-pixel")
-        yield from ({"clip": clip, "clip_before_nms": to} for clip in (True, False) for to in places)
+        targets = ("none", "photo", "input", "shift", "last-pixel")
+        yield from ({"clip": clip, "clip_before_nms": target} for clip in (True, False) for target in targets)
         yield {"min_size": 0.0}
 
 
 def variants(trial: Trial) -> Iterator[Trial]:
-    """The trial, and then those that differ in what a `Selection` cannot say: peaks, and the clipping of keypoints."""
-    spec, binding = trial.spec, trial.readings[0].binding
+    """Yield the trial, and then its variants in two settings outside `Selection`: keypoint clipping and peaks."""
+    spec = trial.spec
     yield trial
     if spec.keypoints:
         yield replace(trial, spec=replace(spec, keypoints=replace(spec.keypoints, clip=not spec.keypoints.clip)))
-    if binding.export.arrangement == Arrangement.MAPS and len(binding.parts) == 1 and not spec.score.peaks:
+    if _is_single_map(trial) and not spec.score.peaks:
         yield replace(trial, spec=replace(spec, score=replace(spec.score, peaks=True)))

@@ -1,4 +1,4 @@
-"""Linear least squares that prefers round numbers."""
+"""Solves linear least squares, with a preference for round numbers."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,17 +9,19 @@ from detectpp.core.array_types import Array
 
 _MOST_DECIMALS = 4
 _SLACK = 1.5
-"""A round number fits as well if it leaves the error within this factor of the least, and the answer's rounding."""
+"""A round number is accepted if the error stays within this factor of the minimum, plus half the answer's rounding."""
 
 
 class Solution(NamedTuple):
+    """The values of the unknowns, and how well they fit."""
+
     values: Array  # NaN for an unknown that no equation has
-    error: float  # the root of the mean square
-    cost: int = 0  # of writing the values down: 0 for a usual one, and more for each decimal
+    error: float  # RMS
+    cost: int = 0  # how unusual the values are: a usual value adds 0, and any other adds 1 plus its decimals
 
 
 def solve(terms: Array, targets: Array) -> Solution:
-    """The x for which `terms @ x` is nearest to `targets`."""
+    """Return the x for which `terms @ x` is nearest to `targets`."""
     if not len(targets) or not (np.isfinite(terms).all() and np.isfinite(targets).all()):
         return Solution(np.full(terms.shape[1], np.nan), np.inf)
     values, is_used = np.full(terms.shape[1], np.nan), terms.any(0)
@@ -28,16 +30,18 @@ def solve(terms: Array, targets: Array) -> Solution:
 
 
 def snapped(terms: Array, targets: Array, usual: Sequence[Sequence[float]], rounding: float) -> Solution:
-    """Each unknown in turn becomes one of its `usual` values, or else the shortest decimal, that fits as well."""
+    """Solve, and then round each unknown in turn to a `usual` value or the shortest decimal that fits as well."""
     solution, terms = solve(terms, targets), terms.copy()
-    values, most, cost = solution.values.copy(), _SLACK * solution.error + rounding / 2, 0
-    for at in np.flatnonzero(~np.isnan(values)).tolist():
-        column, exact = terms[:, at].copy(), float(solution.values[at])
-        terms[:, at] = 0
-        choices = [(each, 0) for each in usual[at]] + [(round(exact, n), n + 1) for n in range(_MOST_DECIMALS + 1)]
-        for value, price in choices:
+    values, max_error, cost = solution.values.copy(), _SLACK * solution.error + rounding / 2, 0
+    for index in np.flatnonzero(~np.isnan(values)).tolist():
+        column, exact = terms[:, index].copy(), float(solution.values[index])
+        terms[:, index] = 0
+        choices = [(value, 0) for value in usual[index]] + [
+            (round(exact, decimals), decimals + 1) for decimals in range(_MOST_DECIMALS + 1)
+        ]
+        for value, value_cost in choices:
             solution = solve(terms, targets - value * column)
-            if solution.error <= most or price > _MOST_DECIMALS:
-                values[at], targets, cost = value, targets - value * column, cost + price
+            if solution.error <= max_error or value_cost > _MOST_DECIMALS:
+                values[index], targets, cost = value, targets - value * column, cost + value_cost
                 break
     return Solution(values, solution.error, cost)

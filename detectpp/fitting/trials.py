@@ -1,4 +1,4 @@
-"""A trial is a whole model with its reading of each example. This makes trials, and finds their resize rule."""
+"""Makes trials, and finds their resize rule. A trial is a complete model with its reading of each example."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -17,92 +17,114 @@ from detectpp.devices.reference.candidates import HeadReader
 from detectpp.errors import InputError
 from detectpp.fitting.closeness import Closeness, Tolerance, closeness, total
 from detectpp.fitting.examples import Example, rounding_of
-from detectpp.fitting.grids import one_each
-from detectpp.fitting.matching import Match, bindings_of, by_part, roles
+from detectpp.fitting.grids import pyramid_choices
+from detectpp.fitting.match import Match, by_part, similar_binding
 from detectpp.fitting.solving import Solved
 from detectpp.models.spec import Level, ModelSpec, Priors
 
-_ROUGH = 0.15
-"""As a share of their size: boxes that are this near on average may be right but for weighted NMS."""
+_MAX_RELATIVE_ERROR = 0.15
+"""The mean error, as a share of the boxes' size, that weighted NMS could explain under the right model."""
 _USUAL_INPUT = (640, 640)
 _USUAL_STRIDES = (8, 16, 32)
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
+    """A complete model to try, with its reading of each example."""
+
     spec: ModelSpec
     match: Match
     readings: tuple[Reading, ...]
     error: float = 0.0  # the mean, in the photos' pixels, before any NMS
-    resizes: tuple[str, ...] = ()  # that do as well as the spec's
+    resizes: tuple[str, ...] = ()  # the resize rules that fit about equally well, starting with the spec's
     notes: tuple[str, ...] = ()
 
     def closeness(self, spec: ModelSpec, tolerance: Tolerance) -> Closeness:
-        """Of a spec that differs from the trial's only in its selection or its resize rule."""
-        found = []
+        """Decode the examples with `spec`, and compare the results with the answer.
+
+        The spec may differ from the trial's only in settings that do not affect the binding, such as its selection.
+        """
+        per_photo = []
         for reading, example in zip(self.readings, self.match.examples, strict=True):
             given = spec.given | {"nms", "clip", "resize"}
-            own = replace(spec, labels=None, resized_size=example.answer.resized_size, given=given)
-            binding = replace(reading.binding, spec=own, object_masks=None)
+            example_spec = replace(spec, labels=None, resized_size=example.answer.resized_size, given=given)
+            binding = replace(reading.binding, spec=example_spec, object_masks=None)
             if not (spec.masks and spec.masks.drop_empty):  # then the masks change no box, and need not be made
                 binding = replace(binding, prototypes=None)
             (boxes,) = results.decode(
                 replace(reading, binding=binding), reading.binding.frame.tensors, [example.photo], "numpy"
             )
-            found.append(closeness(boxes, example, tolerance))
-        return total(found)
+            per_photo.append(closeness(boxes, example, tolerance))
+        return total(per_photo)
 
 
 def of_solved(match: Match, solved: Solved, resizes: Sequence[str]) -> Iterator[Trial]:
+    """Yield the trial for a solved model, if it binds to every example and its boxes come near the answer's."""
     readings, spec = [], solved.spec
     for example, probed, size in zip(match.examples, match.bindings, solved.sizes, strict=True):
         sized = replace(spec, input_size=size, given=frozenset({"input_size", "strides"}))
-        alike = (each for each in bindings_of([sized], spec.exports[0], example) if roles(each) == roles(probed))
-        if not (binding := next(alike, None)):
+        binding = similar_binding([sized], spec.exports[0], example, probed)
+        if not binding:
             return
         readings.append(Reading(binding, match.quant, spec.score.stored[0], binding.pyramids[0]))
-    yield from _placed(Trial(spec, match, tuple(readings), notes=solved.notes), resizes)
+    yield from _with_best_resize(Trial(spec, match, tuple(readings), notes=solved.notes), resizes)
 
 
 def of_model(match: Match, resizes: Sequence[str]) -> Iterator[Trial]:
-    """For a match whose model has a formula of its own, or needs none because the boxes are decoded."""
-    bindings, export = match.bindings, match.bindings[0].export
-    plain = [Reading(binding, match.quant, match.values) for binding in bindings]
-    if not export.decoded:
-        fitting = [binding.pyramids or [Pyramid((), binding.spec.input_size)] for binding in bindings]
-        for chosen in one_each(fitting, match.examples):
-            yield from _placed(_on(match, plain, chosen), resizes)
+    """Yield the trials for a match whose model has its own box formula, or whose boxes are already decoded."""
+    readings = [Reading(binding, match.quant, match.values) for binding in match.bindings]
+    if match.bindings[0].export.decoded:
+        yield from _of_decoded(match, readings, resizes)
         return
+    possible = [binding.pyramids or [Pyramid((), binding.spec.input_size)] for binding in match.bindings]
+    for chosen in pyramid_choices(possible, match.examples):
+        yield from _with_best_resize(_trial_for(match, readings, chosen), resizes)
+
+
+def _of_decoded(match: Match, base_readings: Sequence[Reading], resizes: Sequence[str]) -> Iterator[Trial]:
+    """Yield trials for each box form, unit and input size that decoded boxes could have."""
+    export = match.bindings[0].export
     units = (False, True) if export.normalized is None else (export.normalized,)
     for form, normalized in product(export.box_forms, units):
-        readings = [replace(each, box_form=form, normalized=normalized) for each in plain]
+        readings = [replace(reading, box_form=form, normalized=normalized) for reading in base_readings]
         if normalized and match.spec.keypoints:
-            readings = [replace(each, keypoints_normalized=_has_fractional_points(match)) for each in readings]
+            are_normalized = _has_fractional_points(match)
+            readings = [replace(reading, keypoints_normalized=are_normalized) for reading in readings]
         try:
-            boxes = [_boxes(reading, match, at) for at, reading in enumerate(readings)]
+            boxes = [_matched_boxes(reading, match, index) for index, reading in enumerate(readings)]
         except InputError:
             return
         if normalized != (np.median(abs(np.vstack(boxes))) < 1.5):
             continue
         if not normalized and "none" in resizes:  # some exports are told the photo's size, and scale their boxes to it
-            yield from _placed(_on(match, readings, [Pyramid()] * len(readings)), ["none"])
-        fitting = [_decoded_inputs(*pair, normalized) for pair in zip(bindings, match.examples, strict=True)]
-        ways = one_each(fitting, match.examples)
-        if not all(example.answer.input_size for example in match.examples):
-            sizes = [_USUAL_INPUT] if normalized else _measured_inputs(match, boxes)
-            ways += [(Pyramid((), size),) * len(bindings) for size in sizes]
-        for chosen in dict.fromkeys(ways):
-            yield from _placed(_on(match, readings, chosen), resizes)
+            yield from _with_best_resize(_trial_for(match, readings, [Pyramid()] * len(readings)), ["none"])
+        for chosen in _input_choices(match, boxes, normalized):
+            yield from _with_best_resize(_trial_for(match, readings, chosen), resizes)
 
 
-def _on(match: Match, readings: Sequence[Reading], chosen: Sequence[Pyramid]) -> Trial:
+def _input_choices(match: Match, boxes: Sequence[Array], normalized: bool) -> list[tuple[Pyramid, ...]]:
+    """Return ways to give each example of a decoded export an input size."""
+    possible = [_decoded_inputs(*pair, normalized) for pair in zip(match.bindings, match.examples, strict=True)]
+    choices = pyramid_choices(possible, match.examples)
+    if not all(example.answer.input_size for example in match.examples):
+        sizes = [_USUAL_INPUT] if normalized else _measured_inputs(match, boxes)
+        choices += [(Pyramid((), size),) * len(match.examples) for size in sizes]
+    return list(dict.fromkeys(choices))
+
+
+def _trial_for(match: Match, readings: Sequence[Reading], chosen: Sequence[Pyramid]) -> Trial:
+    """Return the trial in which each reading has its chosen pyramid."""
     spec = replace(match.spec, input_size=chosen[0].input_size, is_size_usual=False)
-    if not spec.priors.levels and len({each.input_size for each in chosen}) > 1:  # then only grids show each size
+    if not spec.priors.levels and len({pyramid.input_size for pyramid in chosen}) > 1:  # only grids can show the sizes
         spec = replace(spec, priors=Priors(chosen[0].levels))
-    return Trial(spec, match, tuple(replace(a, pyramid=b) for a, b in zip(readings, chosen, strict=True)))
+    return Trial(
+        spec, match, tuple(replace(reading, pyramid=pyramid) for reading, pyramid in zip(readings, chosen, strict=True))
+    )
 
 
 def _has_fractional_points(match: Match) -> bool:
+    """Return True if the first example's keypoints seem to be fractions of the input."""
+
     def read(reader: HeadReader, rows: Array) -> Array:
         assert reader.head.views.extras
         return reader.read(reader.head.views.extras, 2, rows)
@@ -111,40 +133,54 @@ def _has_fractional_points(match: Match) -> bool:
 
 
 def _decoded_inputs(binding: Binding, example: Example, normalized: bool) -> list[Pyramid]:
-    """The size that is known; or else those that a count of rows allows, and the model's own."""
+    """Return the known input size, or else the sizes that the number of rows allows and the model's own size."""
     spec = binding.spec
     if example.answer.input_size:
         return [Pyramid((), example.answer.input_size)]
-    usual = [Priors(tuple(Level(stride, points=points) for stride in _USUAL_STRIDES)) for points in (1, 3)]
-    models = [] if binding.is_list else [spec] if spec.priors.levels else [replace(spec, priors=p) for p in usual]
-    found = [each for model in models for each in pyramids.for_rows(model, [binding.rows], are_decoded=True)]
-    own = [Pyramid((), spec.input_size)] if spec.input_size or normalized else []
-    return sorted(found, key=lambda each: each.rarity)[:6] + own
+    if binding.is_list:
+        models = []
+    elif spec.priors.levels:
+        models = [spec]
+    else:
+        usual_levels = [tuple(Level(stride, points=points) for stride in _USUAL_STRIDES) for points in (1, 3)]
+        models = [replace(spec, priors=Priors(levels)) for levels in usual_levels]
+    from_rows = [pyramid for model in models for pyramid in pyramids.for_rows(model, [binding.rows], are_decoded=True)]
+    inputs = sorted(from_rows, key=lambda pyramid: pyramid.rarity)[:6]
+    if spec.input_size or normalized:
+        inputs.append(Pyramid((), spec.input_size))
+    return inputs
 
 
 def _measured_inputs(match: Match, boxes: Sequence[Array]) -> list[Size]:
-    """Boxes in input pixels lie on a line against the answer's, whose slope and start give the input's size."""
+    """Estimate input sizes from boxes in input pixels.
+
+    Those are a linear function of the answer's boxes. Its slope and intercept give the resized photo and its padding.
+    """
     sizes: list[Size] = []
-    for example, pairs, own in zip(match.examples, match.pairs, boxes, strict=True):
-        is_single = np.bincount(pairs.detections, minlength=1)[pairs.detections] == 1
+    for example, pairs, input_boxes in zip(match.examples, match.pairs, boxes, strict=True):
+        has_one_row = np.bincount(pairs.detections, minlength=1)[pairs.detections] == 1
         expected = example.answer.xyxy[pairs.detections]
-        is_open = example.is_inside(expected) & (is_single | ~is_single.any())[:, None] & np.isfinite(own)
+        is_usable = example.is_inside(expected) & (has_one_row | ~has_one_row.any())[:, None] & np.isfinite(input_boxes)
         sides = []
         for axis, length in zip((1, 0), example.photo, strict=True):
-            x, y = (each[:, axis::2][is_open[:, axis::2]] for each in (expected, own))
+            x, y = (corners[:, axis::2][is_usable[:, axis::2]] for corners in (expected, input_boxes))
             if len(x) > 1 and np.ptp(x):
                 gain, pad = np.linalg.lstsq(np.column_stack([x, np.ones_like(x)]), y, rcond=None)[0]
                 sides.append(gain * length + 2 * pad)
-        for multiple in (32, 1) if len(sides) == 2 else ():
+        if len(sides) < 2:
+            continue
+        for multiple in (32, 1):
             height, width = (max(round(side / multiple), 1) * multiple for side in sides)
             sizes += [(max(height, width),) * 2, (height, width)]
     return list(dict.fromkeys(sizes))[:12]
 
 
-def _boxes(reading: Reading, match: Match, at: int) -> Array:
-    """The corners of an example's matched rows, in input pixels."""
-    plan, pairs, binding = reading.plan, match.pairs[at], reading.binding
-    classes = dict(zip(pairs.rows.tolist(), match.examples[at].answer.class_ids[pairs.detections], strict=True))
+def _matched_boxes(reading: Reading, match: Match, example_index: int) -> Array:
+    """Return the corners of an example's matched rows, in input pixels."""
+    plan, pairs, binding = reading.plan, match.pairs[example_index], reading.binding
+    classes = dict(
+        zip(pairs.rows.tolist(), match.examples[example_index].answer.class_ids[pairs.detections], strict=True)
+    )
 
     def read(part: Part, rows: Array) -> Array:
         head = next(head for head in plan.heads if head.views.scores == part.views.scores)
@@ -152,50 +188,52 @@ def _boxes(reading: Reading, match: Match, at: int) -> Array:
         boxes = reader.boxes(rows, np.array([classes.get(row, 0) for row in rows.tolist()], int))
         return geometry.enclosing_boxes(np.hstack([boxes, reader.angles(rows)])) if reading.spec.angle else boxes
 
-    if binding.export.is_by_level:  # whose rows may be counted otherwise than the probe's
-        return by_part(binding, _recounted(match.bindings[at], binding, pairs.rows), read)
+    if binding.export.is_by_level:  # its rows may be numbered differently from the probe's
+        return by_part(binding, _renumbered(match.bindings[example_index], binding, pairs.rows), read)
     return by_part(binding, pairs.rows, read)
 
 
-def _recounted(probed: Binding, binding: Binding, rows: Array) -> Array:
-    """A probe takes a grid's rows as they are stored, and a model counts them cell by cell."""
-    counted, first = rows.copy(), 0
-    for flat, part in zip(probed.parts, binding.parts, strict=True):
-        if flat.priors_per_cell != part.priors_per_cell and binding.export.row_order == "prior-major":
-            own = (rows >= first) & (rows < first + part.rows)
-            prior, cell = divmod(rows[own] - first, part.cells)
-            counted[own] = first + cell * part.priors_per_cell + prior
-        first += part.rows
-    return counted
+def _renumbered(probed: Binding, binding: Binding, rows: Array) -> Array:
+    """Convert row numbers from a probe's order, which is as stored, to a model's, which is cell by cell."""
+    renumbered, first_row = rows.copy(), 0
+    for probed_part, part in zip(probed.parts, binding.parts, strict=True):
+        if probed_part.priors_per_cell != part.priors_per_cell and binding.export.row_order == "prior-major":
+            in_part = (rows >= first_row) & (rows < first_row + part.rows)
+            prior, cell = divmod(rows[in_part] - first_row, part.cells)
+            renumbered[in_part] = first_row + cell * part.priors_per_cell + prior
+        first_row += part.rows
+    return renumbered
 
 
-def _placed(trial: Trial, resizes: Sequence[str]) -> Iterator[Trial]:
-    """The trial under the resize rule that puts its boxes nearest to the answer's, if any puts them near."""
+def _with_best_resize(trial: Trial, resizes: Sequence[str]) -> Iterator[Trial]:
+    """Yield the trial with the resize rule that puts its boxes nearest to the answer's, if any rule comes near."""
     match, errors = trial.match, {}
     try:
-        boxes = [_boxes(reading, match, at) for at, reading in enumerate(trial.readings)]
+        boxes = [_matched_boxes(reading, match, index) for index, reading in enumerate(trial.readings)]
     except InputError:
         return
-    for resize in sorted(resizes, key=lambda each: each != trial.spec.resize):
-        each = [_errors(match, at, own, trial.readings[at], resize) for at, own in enumerate(boxes)]
-        pixels, shares = np.hstack(each)
-        if shares.mean() <= _ROUGH:
+    for resize in sorted(resizes, key=lambda resize: resize != trial.spec.resize):
+        pixels, shares = np.hstack(
+            [_errors(match, index, boxes[index], reading, resize) for index, reading in enumerate(trial.readings)]
+        )
+        if shares.mean() <= _MAX_RELATIVE_ERROR:
             errors[resize] = float(pixels.mean())
     if errors:
-        best = [each for each in errors if errors[each] <= 1.2 * min(errors.values()) + rounding_of(match.examples)]
+        max_error = 1.2 * min(errors.values()) + rounding_of(match.examples)
+        best = [resize for resize, error in errors.items() if error <= max_error]
         yield replace(trial, spec=replace(trial.spec, resize=best[0]), error=errors[best[0]], resizes=tuple(best))
 
 
-def _errors(match: Match, at: int, boxes: Array, reading: Reading, resize: str) -> Array:
-    """`(2, detections)`: the error of each one's nearest row, in pixels and as a share of its size."""
-    example, detections = match.examples[at], match.pairs[at].detections
-    expected, least = example.answer.xyxy, np.full(len(example.answer), np.inf)
+def _errors(match: Match, example_index: int, boxes: Array, reading: Reading, resize: str) -> Array:
+    """Return `(2, detections)`: the error of each detection's nearest row, in pixels and as a share of its size."""
+    example, detections = match.examples[example_index], match.pairs[example_index].detections
+    expected, least_errors = example.answer.xyxy, np.full(len(example.answer), np.inf)
     if resize == "none":
         is_placeable = not reading.input_size and not reading.in_fractions
     else:
         is_placeable = bool(reading.input_size) or (reading.in_fractions and resize == "stretch")
     if is_placeable and (placement := example.placement(reading.input_size or (1, 1), resize)):
         errors = abs(placement.to_image(boxes) - expected[detections]) * example.is_inside(expected[detections])
-        np.fmin.at(least, detections, errors.max(1))
-    shares = least / np.maximum((expected[:, 2:] - expected[:, :2]).max(1), 1)
-    return np.stack([least, np.minimum(shares, 1)])[:, np.unique(detections)]
+        np.fmin.at(least_errors, detections, errors.max(1))
+    shares = least_errors / np.maximum((expected[:, 2:] - expected[:, :2]).max(1), 1)
+    return np.stack([least_errors, np.minimum(shares, 1)])[:, np.unique(detections)]
