@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectpp import ops
-from detectpp.devices.reference.nms import overlaps
+from detectpp.core.overlap import overlaps
 from detectpp.tiling.windows import windows_for
 
 

@@ -14,7 +14,7 @@ from detectpp.comparison import closest
 from detectpp.comparison.boxes import Tolerances, match_boxes
 from detectpp.core import geometry
 from detectpp.core.neighbours import BoxIndex, BoxTree, ordered_corners
-from detectpp.devices.reference.nms import overlaps
+from detectpp.core.overlap import overlaps
 from detectpp.io.detections.records import Record
 from helpers import annotate
 

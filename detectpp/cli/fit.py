@@ -13,12 +13,12 @@ from detectpp.errors import InputError
 from detectpp.fitting import search
 from detectpp.fitting.closeness import Tolerance, usual_tolerance
 from detectpp.fitting.examples import example_of, paired
-from detectpp.fitting.frames import read_frames
 from detectpp.io.detections import records
 from detectpp.io.files import STANDARD, Guard, Output
 from detectpp.io.tensors import reader as tensor_files
 from detectpp.models import keys
 from detectpp.models.candidates import candidate_models
+from detectpp.streams.dumps import read_frames_without_model
 
 _PANEL = "Tolerances"
 
@@ -80,7 +80,8 @@ def fit(
 
     pictures.expect(files)
     examples = []
-    for at, (file, record) in enumerate(paired(read_frames(files, forms, tensors_per_frame, len(answers)), answers)):
+    frames = read_frames_without_model(files, forms, tensors_per_frame, len(answers))
+    for at, (file, record) in enumerate(paired(frames, answers)):
         is_named = record.photo_name and pictures.images  # where the files need not be
         photo = pictures.photo_of(record) if is_named else pictures.photos(file.paths, at, 1)[0]
         declared = file._replace(frame=as_declared(file.frame, start.file if start else None))
