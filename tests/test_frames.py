@@ -89,3 +89,12 @@ def test_a_frame_of_a_new_shape_is_judged_afresh(cli):
 def test_lists_of_any_length_are_a_stream(cli):
     rows = np.float32([[0, 10, 10, 50, 60, 3, 0.9], [0, 70, 10, 90, 60, 0, 0.8], [1, 30, 10, 90, 60, 0, 0.7]])
     assert lefts(cli("decode - -m yolov7", stdin=npy(rows[:1], rows[:0], rows))) == [[10], [], [10, 70], [30]]
+
+
+def test_an_archive_between_single_files_leaves_their_frames_alone(cli):
+    frames = [flat_v8((100 + 50 * number, 200, 40, 20, 3, 0.9)) for number in range(5)]
+    files = ["0.npy", "1.npy", "2.npz", "3.npy", "4.npy"]
+    for file, frame in zip(files, frames, strict=True):
+        (np.savez if file.endswith("z") else np.save)(file, frame)
+    records = cli("decode -m yolov8", *files).records
+    assert [record["detections"][0]["box"][0] for record in records] == [80, 130, 180, 230, 280]

@@ -13,13 +13,13 @@ from detectpp.errors import InputError
 from detectpp.fitting import search
 from detectpp.fitting.closeness import Tolerance, usual_tolerance
 from detectpp.fitting.examples import Example, example_of, paired
-from detectpp.fitting.frames import read_frames
 from detectpp.io.detections import records
 from detectpp.io.files import STANDARD, Guard, Output
 from detectpp.io.tensors import reader as tensor_files
 from detectpp.io.tensors.headerless import RawForm
 from detectpp.models import keys
 from detectpp.models.candidates import CandidateModels, candidate_models
+from detectpp.streams.dumps import read_frames_without_model
 
 _PANEL = "Tolerances"
 
@@ -131,11 +131,11 @@ def _read_examples(
     answers = [pictures.identified(record) for frame in records.read_frames(expect) for record in frame]
     pictures.expect(files)
     examples = []
-    for index, (file, record) in enumerate(paired(read_frames(files, forms, tensors_per_frame, len(answers)), answers)):
+    frames = read_frames_without_model(files, forms, tensors_per_frame, len(answers))
+    for index, (file, record) in enumerate(paired(frames, answers)):
         record_names_photo = record.photo_name and pictures.images  # then the tensor files may have any names
         photo = pictures.photo_of(record) if record_names_photo else pictures.photos(file.paths, index, 1)[0]
         declared = file._replace(frame=as_declared(file.frame, start.file if start else None))
-        examples.append(
-            example_of(declared, on_photo(replace(record, mask_codes=()), photo, Space(), not record.is_from_rows))
-        )
+        answer = on_photo(replace(record, mask_codes=()), photo, Space(), map_onto_photo=not record.is_from_rows)
+        examples.append(example_of(declared, answer))
     return examples

@@ -12,6 +12,7 @@ import numpy as np
 from detectpp.core import geometry
 from detectpp.core.array_types import Array
 from detectpp.core.geometry import Size, size_text
+from detectpp.core.overlap import iou
 from detectpp.core.vocabulary import BoxForm, Unit
 from detectpp.decoding.reading import Reading
 from detectpp.evidence import agreement, facts, grids, identity, resolve
@@ -229,7 +230,7 @@ def near_duplicates(candidate: Candidate) -> Finding | None:
     rows = candidate.sample.objects(candidate.reading)
     if candidate.reading.nms != "none" or len(rows.scores) <= LEAST_PARTNERS:
         return None
-    are_alike = (agreement.overlaps(rows.boxes) > 0.75) & (rows.class_ids[:, None] == rows.class_ids)
+    are_alike = (iou(rows.boxes[:, None], rows.boxes) > 0.75) & (rows.class_ids[:, None] == rows.class_ids)
     if (share := np.average(np.tril(are_alike, -1).any(1), weights=rows.scores)) < 0.5:
         return None
     fix = "if the export has run no NMS, give `iou_threshold`"

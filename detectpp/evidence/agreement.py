@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from detectpp.core.array_types import Array
+from detectpp.core.overlap import iou
 from detectpp.decoding.reading import Reading
 from detectpp.evidence.sample import Rows, Sample, median
 
@@ -23,13 +24,6 @@ class Agreement(NamedTuple):
 
     iou: float
     rows: int  # the number of rows that were measured
-
-
-def overlaps(boxes: Array) -> Array:
-    """Return the IoU of each box with each."""
-    corners = np.maximum(boxes[:, None, :2], boxes[:, :2]), np.minimum(boxes[:, None, 2:], boxes[:, 2:])
-    shared, areas = (corners[1] - corners[0]).clip(0).prod(2), (boxes[:, 2:] - boxes[:, :2]).clip(0).prod(1)
-    return np.asarray(np.fmax(shared / (areas[:, None] + areas - shared + 1e-12), 0))  # which makes NaN 0
 
 
 def prior_numbers(rows: Rows) -> Array:
@@ -67,7 +61,7 @@ def measure(boxes: Array, scores: Array, pairs: Array) -> Agreement | None:
     has_partner = pairs.any(1)
     if (count := int(np.count_nonzero(has_partner))) < LEAST_PARTNERS:
         return None
-    best = (overlaps(boxes) * pairs).max(1)
+    best = (iou(boxes[:, None], boxes) * pairs).max(1)
     return Agreement(float(np.average(best[has_partner], weights=scores[has_partner])), count)
 
 
