@@ -1,6 +1,7 @@
 """Pieces of Python that make a sound driver misbehave, to run before the command does."""
 
 import tempfile
+import textwrap
 from pathlib import Path
 
 
@@ -8,7 +9,10 @@ def in_every_process(*changes):
     """Variables that apply the changes to the command, and also to the process in which it checks a driver."""
     folder = Path(tempfile.mkdtemp(dir=Path.cwd()))
     imports = "import ctypes, os, signal, sys, time, detectpp\nfrom detectpp.devices.drivers import discovery, verdicts"
-    (folder / "sitecustomize.py").write_text("\n".join([imports, *changes]))
+    # Python ignores an error in sitecustomize, and the command would then run unchanged on the real machine.
+    code = textwrap.indent("\n".join([imports, *changes]), "    ")
+    stop = "import os, traceback; traceback.print_exc(); os._exit(70)"
+    (folder / "sitecustomize.py").write_text(f"try:\n{code}\nexcept Exception:\n    {stop}\n")
     return {"PYTHONPATH": str(folder)}
 
 

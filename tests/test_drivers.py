@@ -136,6 +136,23 @@ def test_a_damaged_cache_fails_at_most_one_run(cli, pocl_alone, opencl, warm_cac
     assert damaged and result.rows[0]["box"] == BOX and result.err == ""
 
 
+def test_a_kernel_that_cannot_be_written_to_the_cache_gives_no_result(cli, pocl_alone, opencl):
+    np.save("x.npy", np.ones((1, 2, 4, 4), np.float32))
+    blocked = in_every_process("""
+import glob, shutil
+from detectpp.devices.opencl.runtime import Runtime
+def enqueue(runtime, name, *arguments, enqueue=Runtime._enqueue):
+    for folder in glob.glob(f"cache/*/*/{name}") if name != "probe" else ():
+        shutil.rmtree(folder)
+        open(folder, "w").close()
+    enqueue(runtime, name, *arguments)
+Runtime._enqueue = enqueue
+""")
+    variables = blocked | {"POCL_CACHE_DIR": str(Path("cache").absolute())}
+    result = cli("pool x.npy --global --device cpu", env=variables, status=None)
+    assert result.status and result.out == b""  # the embedded PoCL aborts, and a newer one only skips the kernel
+
+
 def test_a_named_device_is_never_swapped(cli):
     assert "matches no device" in cli("region", *DEMO, "--device 99", status=2).err
     assert "matches no device" in cli("region", *DEMO, env={"DETECTPP_DEVICE": "abacus"}, status=2).err

@@ -19,7 +19,7 @@ from helpers import DEMO
 def on_system(name, machine="x86_64"):
     return f"""
 import platform, sysconfig, types
-from detectpp.devices.opencl import installed
+from detectpp.devices.drivers import installed
 installed.sys = types.SimpleNamespace(platform={name!r}, maxsize=sys.maxsize, executable=sys.executable)
 platform.machine, sysconfig.get_platform = lambda: {machine!r}, lambda: "win-{machine}"
 """
@@ -36,6 +36,7 @@ platform.machine, sysconfig.get_platform = lambda: {machine!r}, lambda: "win-{ma
 )
 def test_a_download_that_cannot_work_is_neither_advised_nor_started(cli, system, fix):
     variables = in_every_process(NO_DRIVER, system, "sys.modules['detectpp.devices.drivers.installer'] = None")
+    variables["XDG_DATA_HOME"] = str(Path("data").absolute())
     warning = cli("region", *DEMO, "--device auto", env=variables).err
     refusal = cli("devices --install", env=variables, status=1).err
     assert fix in warning and "--install" not in warning

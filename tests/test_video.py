@@ -208,7 +208,7 @@ def test_a_turned_video_is_drawn_upright(cli):
 
 def test_rows_go_to_the_frames_that_they_name(cli):
     film()
-    cli(DRAW, "-o out.mp4", stdin=npy([[at, 0, 0.9, 10, 20, 60, 60] for at in (1, 4)]))
+    cli(DRAW, "-o out.mp4 --resize none", stdin=npy([[at, 0, 0.9, 10, 20, 60, 60] for at in (1, 4)]))
     assert [int(picture[40, 14, 2] > 200) for picture in watched("out.mp4")[0]] == [0, 1, 0, 0, 1, 0]
 
 

@@ -12,16 +12,19 @@ MOST_SCRATCH_BYTES = 2**22
 
 @dataclass(slots=True)
 class Kernel:
-    """A built kernel. Calling it with a queue, the global and local sizes and its arguments enqueues it."""
+    """A built kernel. Calling it with a queue, the global and local sizes and its arguments enqueues it.
+
+    The call returns its event.
+    """
 
     compiled: Any
     choose: Callable[[Mapping[str, Any]], tuple[Any, ...]]  # picks its arguments, in order
     group: int
     last_command: object = None  # the recorded command whose arguments the driver still holds
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: Any) -> Any:
         self.last_command = None
-        self.compiled(*arguments)
+        return self.compiled(*arguments)
 
 
 _FIRST_KERNEL_ARGUMENT = 3

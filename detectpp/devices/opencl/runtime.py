@@ -82,6 +82,7 @@ class Runtime:
         self._programs: dict[tuple[str, str], cl.Program] = {}
         self._kernels: dict[tuple[str, str, str], Kernel] = {}
         self._in_use: list[object] = []
+        self._launched: list[cl.Event] = []  # of the operation's kernels, unless it is a replay
         self._is_busy = False
         self._idle_queue: cl.CommandQueue | None = None  # the caller's, which this operation has waited for
         self._recording: Recording | None = None
@@ -99,16 +100,28 @@ class Runtime:
         try:
             if self._is_busy:
                 self.queue.finish()
+            if self._launched and error is None:
+                self._check_launches()
         except cl.Error as late:
             error = error or late
         finally:
             self._in_use.clear()
+            self._launched.clear()
             self._idle_queue = None
             self._is_busy = False
             self._lock.release()
         if isinstance(error, cl.Error):
             reason = str(error).splitlines()[0]
             raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
+
+    def _check_launches(self) -> None:
+        """Raise `DeviceError` if a kernel did not run. Waiting for the queue does not report that.
+
+        PoCL compiles a kernel for its sizes when it is first launched with them, and fails if it cannot write the
+        result. A replay needs no check, since it repeats launches that have passed.
+        """
+        if any(event.command_execution_status < 0 for event in self._launched):
+            raise DeviceError(f"{self.name} could not run a kernel; check that the disk of its cache has room")
 
     def empty(self, count: int, dtype: Any, zeroed: int = 0) -> Buffer:
         """Return device memory that lasts at least until the operation ends. Its first `zeroed` values are 0."""
@@ -124,11 +137,11 @@ class Runtime:
         """Set the buffer's first `count` values to 0."""
         self.do(cl.enqueue_fill_buffer, self.queue, buffer.memory, bytes(4), 0, count * buffer.dtype.itemsize)
 
-    def do(self, function: Callable[..., Any], *arguments: Any) -> None:
+    def do(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Call a function as one of the operation's commands, which a repeat of the operation makes again."""
         if self._recording:
             self._recording.add(function, arguments)
-        function(*arguments)
+        return function(*arguments)
 
     def repeat(
         self, recordings: Recordings, key: Hashable, launcher: Callable[..., None], plan: object, buffers: Sequence[Any]
@@ -150,6 +163,9 @@ class Runtime:
         finally:
             self._recording = None
         is_kept = recording and recording.is_valid and recording.scratch_bytes <= MOST_SCRATCH_BYTES
+        if is_kept:  # a failed launch must not be replayed
+            self.queue.finish()
+            self._check_launches()
         recordings[key] = recording if is_kept else None
         return None
 
@@ -227,6 +243,8 @@ class Runtime:
             self._is_busy = True
             self._timed("download", cl.enqueue_copy, self.queue, array, buffer.memory)
             self._is_busy = False
+            if self._launched:
+                self._check_launches()
         return array
 
     def require_zero(self, flag: Buffer, error: Callable[[], Exception]) -> None:
@@ -277,9 +295,9 @@ class Runtime:
         self._is_busy = True
         sizes = ((groups or -(-items // group)) * group,), (group,)
         if is_profiling():
-            self._timed(name, kernel, self.queue, *sizes, *values)
+            self._launched.append(self._timed(name, kernel, self.queue, *sizes, *values))
         else:
-            self.do(kernel, self.queue, *sizes, *values)
+            self._launched.append(self.do(kernel, self.queue, *sizes, *values))
 
     def _timed(self, name: str, function: Callable[..., T], *arguments: Any, **keywords: Any) -> T:
         """Call a function. In a profile, also wait for its work, and count that as a stage."""
