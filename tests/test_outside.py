@@ -1,11 +1,33 @@
-"""Presets without real tensors, against other libraries' answers. `outside/make.py` says how those were made."""
+"""Every preset, against answers from outside detectpp. `outside/README.md` says how those were made."""
 
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import outside
+from conftest import open_device
 from detectpp import Decoder
+from detectpp.models.load import preset, preset_names
+
+
+def test_every_preset_has_a_vector():
+    assert sorted({outside.preset_of(name) for name in outside.NAMES}) == preset_names()
+
+
+@pytest.mark.parametrize("name", preset_names())
+def test_strides_are_powers_of_two(name):
+    """Where a stride gives only the number of cells, 33 has the same answer as 32 on a vector's small input."""
+    strides = {level.stride for level in preset(name).priors.levels if not level.step}
+    assert strides <= {2**power for power in range(10)}
+
+
+@pytest.mark.parametrize("device_name", ["numpy", "opencl"])
+@pytest.mark.parametrize("name", outside.NAMES)
+def test_vector(name, device_name):
+    vector = outside.load(name)
+    print("The judge is", vector.judge)  # shown if the test fails
+    vector.check(vector.decoder(open_device(device_name)))
 
 
 @pytest.mark.parametrize(
@@ -17,7 +39,8 @@ from detectpp import Decoder
         ("rtdetr", "rtdetr", (375, 500), {}),
     ],
 )
-def test_preset(vector, model, image_size, options, device):
+def test_random_tensors(vector, model, image_size, options, device):
+    """`outside/make.py` gave other libraries random tensors."""
     with np.load(Path(__file__).parent / f"outside/{vector}.npz") as stored:
         *tensors, expected = (stored[key] for key in sorted(stored))
     (found,) = Decoder(model, device=device, score_threshold=0.4, clip=False, **options)(tensors, image_size)

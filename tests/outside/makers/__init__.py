@@ -1,0 +1,1 @@
+"""The scripts that make the vectors. They never import detectpp. See ../README.md."""
