@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from platformdirs import user_data_path
 
@@ -149,8 +150,8 @@ def enqueue(runtime, name, *arguments, enqueue=Runtime._enqueue):
 Runtime._enqueue = enqueue
 """)
     variables = blocked | {"POCL_CACHE_DIR": str(Path("cache").absolute())}
-    result = cli("pool x.npy --global --device cpu", env=variables, status=None)
-    assert result.status and result.out == b""  # the embedded PoCL aborts, and a newer one only skips the kernel
+    result = cli("pool x.npy --global-pool --device cpu", env=variables, status=None)
+    assert result.status not in (0, 2) and result.out == b""  # the embedded PoCL aborts, and newer ones skip it
 
 
 def test_a_named_device_is_never_swapped(cli):

@@ -82,7 +82,7 @@ def reason_to_skip(spec, path, number):
     has_sizes = any(level.sizes for level in spec.priors.levels)
     centre_terms = "box.centre.* priors.variances.[01] priors.levels.*.scale_xy"
     exceptions = [
-        (True, "priors.anchors.* priors.mask.*", "the levels have a copy of each anchor in use"),
+        (True, "priors.anchors.* priors.anchor_masks.*", "the levels have a copy of each anchor in use"),
         (True, "exports.*.usual_rows", "it serves only to identify a model"),
         (spec.is_size_usual, "input_size.*", "it is only a guess, for when nothing gives the input's size"),
         (True, "box.size.bias angle.limit", "the formula has no such term"),
