@@ -14,6 +14,7 @@ from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.runtime import Runtime, Tuning
 
 pytest.register_assert_rewrite("generated")
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand commands would compile the package again
 
 settings.register_profile(
     "seeded",

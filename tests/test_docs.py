@@ -50,6 +50,7 @@ def run(language, code, folder):
     return subprocess.run([*command, code], cwd=folder, env=os.environ | {"PATH": path}, capture_output=True, text=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("language", "code"), blocks("sh", "python"))
 def test_an_example_runs(language, code, tmp_path):
     done = run(language, code, tmp_path)

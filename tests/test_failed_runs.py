@@ -10,6 +10,8 @@ import pytest
 import helpers
 from helpers import FASTEST, HEADS, PHOTO, flat_v8, npy
 
+pytestmark = pytest.mark.slow
+
 FRAME = npy(flat_v8((9, 9, 9, 9, 0, 0.9), rows=189))
 DECODE = "decode - -q -m yolov8"
 MAPS = npy(np.ones((1, 4, 4, 4), np.float32))

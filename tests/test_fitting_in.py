@@ -70,6 +70,7 @@ def test_onnx_runtime(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_dask(tmp_path):
     pytest.importorskip("distributed")
     for at in range(4):

@@ -37,6 +37,7 @@ def test_files_are_grouped_by_their_photos(cli, pattern):
     assert lefts(cli("decode dumps -m yolov8")) == [[10], [20], [100]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", PATTERNS)
 @pytest.mark.parametrize("skip", [[(1, "boxes"), (2, "scores")], [(2, "boxes"), (10, "scores")], [(1, "scores")]])
 def test_files_of_different_photos_are_never_joined(cli, pattern, skip):

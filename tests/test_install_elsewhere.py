@@ -15,6 +15,8 @@ from detectpp.devices.drivers import installed, intel_download
 from faulty_drivers import FEW_CHECKS, NO_DRIVER, in_every_process
 from helpers import DEMO
 
+pytestmark = pytest.mark.slow
+
 
 def on_system(name, machine="x86_64"):
     return f"""

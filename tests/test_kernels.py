@@ -151,6 +151,7 @@ def test_nms(kernels, rng, count, rule):
     agree(ops.nms, kernels, *scattered(rng, count), rng.integers(-2, 5, count), **rule, atol=0)
 
 
+@pytest.mark.slow
 @given(seeds, sides, st.sampled_from(["hard", "fast", "gaussian"]))
 def test_oriented_and_gaussian_nms(kernels, rng, count, method):
     boxes, scores = rng.uniform(5, 30, (count, 4)), rng.random(count)

@@ -60,6 +60,7 @@ def test_weighted_nms_blends_by_ios(device):
     np.testing.assert_allclose(blended.boxes[0], np.average(NESTED[:2], 0, SCORES[:2]), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("count", "rule"),
     [

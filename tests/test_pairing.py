@@ -176,6 +176,7 @@ def rows_of_a_dynamic_export(width, height):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("names", ["abcd", "0123", ["img_0", "img_1", "img_2", "img_3"], ["a_0", "a_1", "b_0", "b_1"]])
 @pytest.mark.parametrize("heights", [(480, 320), (640, 160, 320), (480, 320, 480, 320), (480, 480, 320, 640)])
 def test_a_flat_folder_of_a_dynamic_export_has_a_frame_in_each_file(names, heights):

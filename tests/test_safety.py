@@ -66,6 +66,7 @@ BAD_FILES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", BAD_FILES)
 def test_a_bad_file_is_named_and_the_old_result_stays(cli, case):
     name, data, words = BAD_FILES[case]
@@ -77,6 +78,7 @@ def test_a_bad_file_is_named_and_the_old_result_stays(cli, case):
     assert Path("out.json").read_text() == "old" and set(map(str, Path().iterdir())) == {name, "out.json", *kept}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("command", "stdin", "words"),
     [

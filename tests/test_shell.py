@@ -16,6 +16,8 @@ from detectpp.core.shell import command_line, windows_command_line
 from detectpp.models.load import preset_text
 from helpers import flat_v8, npy
 
+pytestmark = pytest.mark.slow
+
 CAT = flat_v8((50, 50, 20, 20, 15, 0.9))
 SHOW_ARGUMENTS = "import json, sys; print(json.dumps(sys.argv[1:]))"
 AWKWARD = [

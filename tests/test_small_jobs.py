@@ -14,6 +14,8 @@ from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.single_thread import WithSingleThread
 from detectpp.ops import host_memory
 
+pytestmark = pytest.mark.slow
+
 DEVICES = """
 import os
 {before}

@@ -17,6 +17,8 @@ from detectpp.io.media.sound import add_track
 from detectpp.io.media.video import open_video
 from helpers import npy, start, without
 
+pytestmark = pytest.mark.slow
+
 BACKGROUND = (160, 60, 40)
 PITCH = 500
 DRAW = "draw - --video in.mp4 --line-width 8"
