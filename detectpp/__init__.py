@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from detectpp.decoder import Decoder
     from detectpp.detections import Detections
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["Decoder", "Detections", "DetectppError", "DeviceError", "InputError", "__version__", "ops"]
 
 
