@@ -55,7 +55,7 @@ def self_test(decoder):
     command = {
         "c": [decoder.folder / "self_test"],
         "js": ["node", "test/self_test.mjs"],
-        "python": [sys.executable, "test/self_test.py"],
+        "python": [sys.executable, "-B", "test/self_test.py"],  # bytecode would hide an edit of the same length
     }
     return output_of(tool(command[decoder.language][0]), *command[decoder.language][1:], cwd=decoder.folder)
 
