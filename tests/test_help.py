@@ -6,6 +6,7 @@ import pytest
 from typer.core import TyperOption
 from typer.main import get_command
 
+from detectpp import InputError
 from detectpp.cli.app import COMMANDS, make_app
 from detectpp.io.detections.formats import Encoder
 from detectpp.outputs.formats import FORMATS, Format
@@ -79,3 +80,7 @@ def test_an_encoder_and_a_row_make_a_new_format(arguments, written, tmp_path, mo
     (tmp_path / "in.jsonl").write_text(RECORD)
     invoke("nms", "in.jsonl", "--device", "numpy", *arguments)
     assert (tmp_path / written).read_text() == "cat\n"
+    (tmp_path / written).write_text("corrected\n")
+    with pytest.raises(InputError, match="overwrite"):
+        invoke("nms", "in.jsonl", "--device", "numpy", *arguments)
+    assert (tmp_path / written).read_text() == "corrected\n"

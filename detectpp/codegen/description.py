@@ -51,7 +51,7 @@ def facts(program: Program) -> list[str]:
     lines.append(f"Boxes:   {_box_text(program)}.")
     if program.photo_limit:
         lines.append(f"Photo:   {program.photo_limit[0].upper()}{program.photo_limit[1:]}.")
-    if not reading.binding.names_classes:
+    if not reading.binding.has_single_score:
         per_row = "A row may have several." if reading.scoring.multi_label else "A row has its best one."
         lines.append(f"Classes: {reading.scoring.classes}. {per_row if program.scores.count > 1 else ''}".rstrip())
     scope = "within each class" if rule.class_aware else "across classes"

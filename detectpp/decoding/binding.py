@@ -18,8 +18,8 @@ class Part(NamedTuple):
 
     cells: int
     priors_per_cell: int
-    fields: dict[Field, View]  # where each field is
-    views: Views  # the same, under the names that a device uses
+    fields: dict[Field, View]  # where each field is, by its name in model files
+    views: Views  # the same views, by their names in a `DecodePlan`
     tensor_axes: tuple[TensorAxes, ...]  # one for each of the binding's field groups
 
     @property
@@ -33,9 +33,9 @@ class Binding:
 
     spec: ModelSpec
     export: Export
-    frame: Frame  # after any unpacking
-    field_groups: FieldGroups  # without a count, which has no rows
-    widths: Widths
+    frame: Frame  # with any list of varying length padded by `unpack`
+    field_groups: FieldGroups  # the fields of each tensor, leaving out a `count` tensor
+    widths: Widths  # the numbers of classes, keypoints and bins
     parts: tuple[Part, ...]  # finest first
     pyramids: tuple[Pyramid, ...] = ()  # the grids that the rows could come from. Decoded rows need none
     prototypes: TensorAxes | None = None
@@ -71,7 +71,7 @@ class Binding:
         return field in self.parts[0].fields
 
     @property
-    def names_classes(self) -> bool:
+    def has_single_score(self) -> bool:
         """Return True if a row has one score and perhaps a class id, so its width does not show the class count."""
         return self.has(Field.SCORE)
 

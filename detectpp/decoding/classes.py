@@ -23,7 +23,7 @@ def names_of(binding: Binding, least_classes: int) -> tuple[str, ...]:
     spec = binding.spec
     if not spec.labels:
         return ()
-    if binding.names_classes:
+    if binding.has_single_score:
         names = _from_first_class(spec.labels.names, binding.export.first_class)
         classes = spec.classes + (binding.export.first_class or 0) if spec.classes else max(len(names), least_classes)
     else:
@@ -52,7 +52,7 @@ def _from_first_class(names: tuple[str, ...], first_class: int | None) -> tuple[
 
 def chosen_ids(binding: Binding, names: tuple[str, ...]) -> tuple[int, ...]:
     """Return the ids of the classes that `only` names."""
-    classes = checks.MAX_WHOLE if binding.names_classes else binding.widths.classes
+    classes = checks.MAX_WHOLE if binding.has_single_score else binding.widths.classes
     ids: list[int] = []
     for word in binding.spec.selection.only:
         if word in names:

@@ -85,7 +85,7 @@ def _pinned_spec(reading: Reading, frame: Frame, is_dynamic: bool) -> ModelSpec:
     if keypoints and export.decoded:
         keypoints = replace(keypoints, point=Term(), normalized=reading.keypoints_normalized)
     classes: int | None = widths.classes
-    if binding.names_classes:
+    if binding.has_single_score:
         classes = spec.usual_classes if export.by_class else None
     return replace(
         spec,

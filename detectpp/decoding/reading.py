@@ -272,7 +272,7 @@ def score_rule(binding: Binding, values: Values) -> ScoreRule:
     """Return how a row's fields become scores, with one class for each row."""
     score, classes = binding.spec.score, binding.widths.classes
     has_objectness = bool(binding.parts[0].views.objectness)
-    if binding.names_classes:  # a single score has no softmax and no background column
+    if binding.has_single_score:  # a single score has no softmax and no background column
         activation, background, class_power = Activation.SIGMOID, -1, 1.0
     else:
         activation, class_power = score.activation, score.class_power

@@ -91,7 +91,7 @@ def _of_axes(candidate: Candidate) -> Suspicion | None:
 def _roughness(candidate: Candidate) -> float:
     """Return the change between adjacent cells, divided by what it would be with the channel axis at the other end."""
     binding, sample, ratios = candidate.binding, candidate.sample, []
-    if binding.is_list or len(sample.spread_boxes) <= 2 * FEW_ROWS:
+    if binding.is_list or len(sample.sampled_boxes) <= 2 * FEW_ROWS:
         return 1
     for axes in binding.parts[0].tensor_axes:
         if axes.channels >= 4 and set(axes.axes).isdisjoint("ab"):

@@ -38,7 +38,7 @@ def as_options(reading: Reading) -> list[str]:
         "model": spec.name,
         "input_size": reading.input_size and size_text(reading.input_size),
         "resize": reading.resize,
-        "classes": not binding.names_classes and binding.widths.classes,
+        "classes": not binding.has_single_score and binding.widths.classes,
         "keypoints": has_other_points and points[0],
         "keypoint_size": has_other_points and points[1],
         "layout": _common_layout(reading),

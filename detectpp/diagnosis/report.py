@@ -236,7 +236,7 @@ def _describe(candidate: Candidate) -> dict[str, Any]:
         "model": candidate.spec.name,
         "support": support,
         "form": candidate.binding.export.name,
-        "classes": None if candidate.binding.names_classes else candidate.binding.widths.classes,
+        "classes": None if candidate.binding.has_single_score else candidate.binding.widths.classes,
         "evidence": evidence,
     }
 

@@ -63,7 +63,7 @@ def _row_rarity(reading: Reading) -> int:
 def _class_rarity(binding: Binding) -> int:
     """Return `Rarity.classes`."""
     spec = binding.spec
-    if binding.names_classes or not spec.usual_classes:
+    if binding.has_single_score or not spec.usual_classes:
         return 0
     unlabelled = 1 if spec.score.background is not None and not spec.classes else 0  # labels may lack the background
     return -1 if 0 <= binding.widths.classes - spec.usual_classes <= unlabelled else 1

@@ -15,7 +15,7 @@ from detectpp.core.array_types import Array
 from detectpp.core.geometry import Size
 from detectpp.decoding import pyramids
 from detectpp.decoding.pyramids import UNUSUAL_STRIDES, Pyramid
-from detectpp.evidence.sample import MANY_ROWS, Sample, correlations, evenly, scattered
+from detectpp.evidence.sample import MANY_ROWS, Sample, correlations, scattered, subsample
 from detectpp.models.spec import Arrangement, RowOrder
 
 _PROBED_ROWS = 96
@@ -96,7 +96,7 @@ def moves_with_rows(sample: Sample) -> bool | None:
     part = sample.parts[0]
     ys = sample.fields(part, part.views.box_first, 2)[:, 1:]
     lengths = [length for length in (part.rows // 5, 7 * part.rows // 10, part.rows) if 2 * length >= MANY_ROWS]
-    runs = [evenly(rows) for length in lengths for rows in (ys[:length], ys[-length:])]
+    runs = [subsample(rows) for length in lengths for rows in (ys[:length], ys[-length:])]
     trend = max((correlations(rows, np.arange(len(rows)))[0] for rows in runs), default=_NO_TREND)
     if trend > _TREND:
         return True

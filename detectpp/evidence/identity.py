@@ -93,7 +93,7 @@ def _are_queries(sample: Sample) -> bool:
     There must be enough boxes, and their four numbers must vary independently. Four columns of a feature map would be
     strongly correlated.
     """
-    boxes = sample.spread_boxes
+    boxes = sample.sampled_boxes
     if len(boxes) < 2 * FEW_ROWS:
         return sample.binding.rows >= MANY_ROWS and not sample.best_scores(Values.ACTIVATED)[~sample.filled].any()
     return bool(np.abs(np.corrcoef(boxes.T)[np.triu_indices(4, 1)]).max() < 0.95)
@@ -101,7 +101,7 @@ def _are_queries(sample: Sample) -> bool:
 
 def share_inside(candidate: Candidate) -> float:
     """Return the fraction of cxcywh boxes that lie roughly inside the input. Random values give less than half."""
-    boxes = candidate.sample.spread_boxes
+    boxes = candidate.sample.sampled_boxes
     if not len(boxes):
         return 0
     if not candidate.reading.normalized:
@@ -137,7 +137,7 @@ def _of_anchors(candidate: Candidate) -> str | None:
 def _of_bins(candidate: Candidate) -> str | None:
     """Return the evidence that distances are distributions: their two highest bins are often adjacent."""
     binding, sample = candidate.binding, candidate.sample
-    ranked = np.argsort(sample.spread_boxes.reshape(-1, 4, binding.widths.bins), axis=2)
+    ranked = np.argsort(sample.sampled_boxes.reshape(-1, 4, binding.widths.bins), axis=2)
     have_one_peak = (np.abs(ranked[..., -1] - ranked[..., -2]) == 1).mean(0).min() > 0.4  # networks: 0.47 and up
     is_hand_made = not sample.has_many_rows and len(binding.parts) > 1
     return "the bins of each distance have one peak" if have_one_peak or is_hand_made else None
@@ -149,7 +149,7 @@ def _has_softmax_cells(candidate: Candidate) -> bool:
     if score.activation != Activation.SOFTMAX or score.background is not None or not sample.is_smooth:
         return False
     sums = sample.spread_fields(lambda part: part.views.scores, candidate.binding.widths.classes).sum(1)
-    return bool(np.allclose(sums, 1, atol=0.02) and sample.spread_boxes.min() < 0)
+    return bool(np.allclose(sums, 1, atol=0.02) and sample.sampled_boxes.min() < 0)
 
 
 def _of_scores(candidate: Candidate) -> Iterator[str | None]:
@@ -159,13 +159,13 @@ def _of_scores(candidate: Candidate) -> Iterator[str | None]:
     leading = score_proofs.leading_scores(candidate.reading, sample)
     if leading is not None and Field.ONES not in part.fields:
         yield _of_objectness(candidate, leading)
-    if score.activation == Activation.SOFTMAX and score.background is not None and not binding.names_classes:
+    if score.activation == Activation.SOFTMAX and score.background is not None and not binding.has_single_score:
         medians = median(sample.spread_fields(lambda part: part.views.scores, binding.widths.classes))
         rank = np.count_nonzero(medians > medians[score.background])  # in a crowded picture, a few classes may beat it
         is_shown = medians[score.background] > 0 and rank <= len(medians) // FEW_ROWS
         yield "the background is usually the best class" if is_shown else None
     elif facts.are_queries(binding) and sample.filled.all():
-        medians = median(sample.class_scores(candidate.reading.values, part, sample.spread[0]))
+        medians = median(sample.class_scores(candidate.reading.values, part, sample.sampled_rows[0]))
         has_tokens = sample.fields(part, part.views.scores, binding.widths.classes).max(0).min() <= MASKED
         yield "every class is usually off" if medians.max() < 0.5 and not has_tokens else None
     if Field.IGNORE in part.fields and binding.export.is_by_level:
@@ -176,7 +176,9 @@ def _of_class_sums(candidate: Candidate) -> str | None:
     """Return the evidence that the ignored maps hold the sum of each cell's class scores."""
     sample, values = candidate.sample, candidate.reading.values
     ignored = sample.spread_fields(lambda part: part.fields[Field.IGNORE])[:, 0]
-    scores = [sample.class_scores(values, part, rows) for part, rows in zip(sample.parts, sample.spread, strict=True)]
+    scores = [
+        sample.class_scores(values, part, rows) for part, rows in zip(sample.parts, sample.sampled_rows, strict=True)
+    ]
     sums = np.vstack(scores).sum(1).clip(0, 1)
     return "the spare maps hold the sum of the classes" if median(np.abs(ignored - sums)) < 0.05 else None
 

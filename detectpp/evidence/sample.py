@@ -31,7 +31,7 @@ _ACTIVE_SCORE = 0.05
 """A row with a higher score is active: it responds to something in the picture, so its box is meaningful."""
 _SMOOTH = 0.15
 """Neighbouring rows of a grid correlate more than this. Networks: 0.22 and up. Random numbers: about 0."""
-_SPREAD_ROWS, _BEST_ROWS = 200, 200
+_SAMPLED_ROWS, _BEST_ROWS = 200, 200
 
 
 class FrameValues:
@@ -161,7 +161,7 @@ class Sample:
         if not self.has_many_rows or self.binding.is_list:
             return False
         sizes = self.fields(part, part.views.box_second, 2)
-        signs = np.sign(sizes - median(evenly(sizes)))
+        signs = np.sign(sizes - median(subsample(sizes)))
         lags = {part.priors_per_cell, 1, *(level.priors_per_cell for level in self.binding.spec.priors.levels)}
         by_chance = max(_SMOOTH, 4 / np.sqrt(signs.size))
         return any((signs[lag:] * signs[:-lag]).mean() > by_chance for lag in lags if lag < len(signs))
@@ -176,19 +176,19 @@ class Sample:
         return np.split(values, np.cumsum([part.rows for part in self.parts])[:-1]) if self.parts[1:] else [values]
 
     @cached_property
-    def spread(self) -> list[Array]:
+    def sampled_rows(self) -> list[Array]:
         """Return, for each part, the indices of an evenly spread subset of its filled rows."""
-        return [evenly(np.flatnonzero(filled)) for filled in self.by_part(self.filled)]
+        return [subsample(np.flatnonzero(filled)) for filled in self.by_part(self.filled)]
 
     def spread_fields(self, view_of: Callable[[Part], View | None], count: int = 1) -> Array:
-        """Return `count` fields of the `spread` rows of all parts. `view_of` selects the fields in a part."""
-        pairs = zip(self.parts, self.spread, strict=True)
+        """Return `count` fields of the `sampled_rows` of all parts. `view_of` selects the fields in a part."""
+        pairs = zip(self.parts, self.sampled_rows, strict=True)
         return np.concatenate([self.fields(part, view, count)[rows] for part, rows in pairs if (view := view_of(part))])
 
     @cached_property
-    def spread_boxes(self) -> Array:
-        """Return the stored box fields of the `spread` rows of all parts."""
-        return np.concatenate([self.box_fields(*pair) for pair in zip(self.parts, self.spread, strict=True)])
+    def sampled_boxes(self) -> Array:
+        """Return the stored box fields of the `sampled_rows` of all parts."""
+        return np.concatenate([self.box_fields(*pair) for pair in zip(self.parts, self.sampled_rows, strict=True)])
 
     def class_scores(self, values: Values, part: Part, rows: Array) -> Array:
         """Return `(rows, classes)` scores, with 0 for any background."""
@@ -259,9 +259,9 @@ def scattered(total: int, count: int) -> Array:
     return (np.arange(1, count + 1) * 0.6180339887 % 1 * total).astype(int)
 
 
-def evenly(rows: Array) -> Array:
+def subsample(rows: Array) -> Array:
     """Return an evenly spread subset of at most a few hundred rows, in their original order."""
-    return rows[np.sort(scattered(len(rows), _SPREAD_ROWS))] if len(rows) > 2 * _SPREAD_ROWS else rows
+    return rows[np.sort(scattered(len(rows), _SAMPLED_ROWS))] if len(rows) > 2 * _SAMPLED_ROWS else rows
 
 
 def median(values: Array) -> Any:

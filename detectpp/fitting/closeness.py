@@ -45,8 +45,8 @@ def closeness(detections: Detections, example: Example, tolerance: Tolerance) ->
     """Compare one photo's detections with its answer."""
     answer, max_pixels = example.answer, tolerance.pixels
     if max_pixels is None:
-        size_in_input = detections.resized_size or detections.input_size or example.photo
-        max_pixels = max(1, *np.divide(example.photo, size_in_input)) + example.rounding
+        size_in_input = detections.resized_size or detections.input_size or example.photo_size
+        max_pixels = max(1, *np.divide(example.photo_size, size_in_input)) + example.rounding
     answer_rows, rows, errors = pairs_within(answer, detections, max_pixels, tolerance.score)
     drifts = abs(detections.scores[rows] - answer.scores[answer_rows])
     extra_scores = np.delete(detections.scores, rows)

@@ -72,7 +72,7 @@ def _fully_stated(spec: ModelSpec, reading: Reading, base: ModelSpec | None) -> 
         normalized=reading.normalized if binding.export.decoded else None,
         decoded=binding.export.decoded if base else None,
     )
-    return replace(spec, stored=stored, classes=None if binding.names_classes else binding.widths.classes)
+    return replace(spec, stored=stored, classes=None if binding.has_single_score else binding.widths.classes)
 
 
 def _labels(trial: Trial, spec: ModelSpec) -> Labels | None:
@@ -84,7 +84,7 @@ def _labels(trial: Trial, spec: ModelSpec) -> Labels | None:
         return spec.labels
     binding, answer_labels = trial.readings[0].binding, labels_by_id(trial.match.examples)
     named = {class_id: name for class_id, name in answer_labels.items() if not name.isdigit()}
-    count = None if binding.names_classes else binding.widths.classes
+    count = None if binding.has_single_score else binding.widths.classes
     candidates = [spec.labels]
     if named:
         candidates += [read_labels("labels", name) for name in BUILT_IN]
@@ -109,7 +109,7 @@ def confirmed(text: str, examples: Sequence[Example], sizes: Sequence[Size | Non
         path.write_text(text, "utf-8")
         for example, size in zip(examples, sizes, strict=True):
             decoder = Decoder(path, device="numpy", input_size=size, resized_size=example.answer.resized_size)
-            (boxes,), _ = decoder.decode(example.frame, lambda _, photo=example.photo: [photo])  # type: ignore[misc]
+            (boxes,), _ = decoder.decode(example.frame, lambda _, photo=example.photo_size: [photo])  # type: ignore[misc]
             per_photo.append(closeness(boxes, example, tolerance))
     return total(per_photo)
 

@@ -32,27 +32,30 @@ class Example:
     has_model_ids: bool = True  # False if the class ids are a data set's, or were made up from labels
 
     @property
-    def photo(self) -> Size:
+    def photo_size(self) -> Size:
         """Return the photo's size."""
         assert self.answer.image_size
         return self.answer.image_size
 
-    def is_inside(self, points: Array) -> Array:
-        """Return True for each x or y that is not on an edge of the photo, and so was not clipped."""
-        far_edges = np.resize(self.photo[::-1], points.shape[-1])
+    def is_unclipped(self, points: Array) -> Array:
+        """Return True for each x or y that is not on an edge of the photo, and so was not clipped.
+
+        Some frameworks clip to the last pixel, which is 1 less than the photo's side.
+        """
+        far_edges = np.resize(self.photo_size[::-1], points.shape[-1])
         return np.asarray(np.minimum.reduce([abs(points), abs(points - far_edges), abs(points - far_edges + 1)]) > 0.01)
 
     @cached_property
     def rounding(self) -> float:
         """Return how far rounding may have moved the answer's corners, judging by their number of decimals."""
         corners = self.answer.xyxy.astype(np.float64)
-        steps = (step for step in (1, 0.1, 0.01) if np.allclose(corners / step, np.rint(corners / step), 0, 0.005))
+        steps = (step for step in (1, 0.1, 0.01) if np.all(abs(corners / step - np.rint(corners / step)) <= 0.005))
         return _FLOAT_NOISE + (next(steps, 0.001) if corners.size else 0)
 
     def placement(self, input_size: Size, resize: str) -> Placement | None:
         """Return where the photo lies in the input, or None if this resize rule cannot give such an input."""
         try:
-            return geometry.place(self.photo, input_size, resize, self.answer.resized_size)
+            return geometry.place(self.photo_size, input_size, resize, self.answer.resized_size)
         except InputError:
             return None
 
@@ -84,13 +87,19 @@ def example_of(file: FileFrame, record: Record) -> Example:
 
 
 def paired(files: Sequence[FileFrame], records: Sequence[Record]) -> list[tuple[FileFrame, Record]]:
-    """Pair by name if every frame, or every record, has one partner by name. Otherwise pair in order."""
+    """Return each frame with its record, or raise `InputError` if they cannot be paired.
+
+    They pair by name if every frame, or every record, has a partner of its name. Otherwise the rows of an array pair by
+    their image number, and other records in order, with batches split into their images if that is needed.
+    """
     links = _links_by_name(files, records)
     if links and len(links) == min(len(files), len(records)):
         return [(files[frame_index], records[record_index]) for frame_index, record_index in links.items()]
     images = [image for file in files for image in _split_batch(file)]
     if records and all(record.is_from_rows and record.image < len(images) for record in records):
         return [(images[record.image], record) for record in records]  # arrays omit empty images
+    # A name that contradicts the order forbids pairing by order. COCO's image ids are numbers that may match a dump's
+    # name by chance, and a batch's name says nothing of its images, so those do not count.
     is_in_order = all(
         frame_index == record_index or records[record_index].coco_id is not None
         for frame_index, record_index in links.items()
@@ -107,7 +116,8 @@ def paired(files: Sequence[FileFrame], records: Sequence[Record]) -> list[tuple[
 def _links_by_name(files: Sequence[FileFrame], records: Sequence[Record]) -> dict[int, int]:
     """Return the index of each frame's record, for the frames that are named after one.
 
-    A frame may be named after a record's photo, its source or its source's folder. The kind that links most is used.
+    A frame may be named after a record's photo, its source or its source's folder. Whichever of the three matches
+    the most frames is used.
     """
     frames = [list(map(names.of_dump, file.paths)) for file in files]
     sources = [names.of_source(record.source or "") for record in records]

@@ -142,6 +142,6 @@ def pyramid_choices(possible: Sequence[Sequence[Pyramid]], examples: Sequence[Ex
 
     choices = [tuple(options[min(index, len(options) - 1)] for options in possible) for index in range(_MOST_SIZES)]
     choices.insert(
-        1, tuple(nearest(options, example.photo) for options, example in zip(possible, examples, strict=True))
+        1, tuple(nearest(options, example.photo_size) for options, example in zip(possible, examples, strict=True))
     )
     return list(dict.fromkeys(choices))

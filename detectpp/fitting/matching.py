@@ -189,7 +189,7 @@ class Matcher:
             gaps.append(np.where(rows.classes == ids[:, None], abs(rows.scores - example.answer.scores[:, None]), 1))
         in_other_classes = sum(np.count_nonzero(~np.isin(rows.classes, list(numbering.values()))) for rows in scored)
         total_rows = sum(binding.rows for binding in bindings)
-        if in_other_classes > _BACKGROUND_SHARE * total_rows and not bindings[0].names_classes:
+        if in_other_classes > _BACKGROUND_SHARE * total_rows and not bindings[0].has_single_score:
             return None
         least_gaps = np.concatenate([table.min(1, initial=1) for table in gaps])
         if np.mean(least_gaps <= self.tolerance) < _LEAST_SHARE:

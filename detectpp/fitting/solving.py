@@ -137,7 +137,7 @@ def _hypotheses(match: Match, resizes: Sequence[str]) -> Iterator[_Hypothesis]:
     photos = np.repeat(np.arange(len(examples)), list(map(len, boxes)))
     starts = np.cumsum([0, *(len(example.answer) for example in examples)])
     detections = np.concatenate([photo_pairs.detections for photo_pairs in pairs]) + starts[photos]
-    is_inside = np.vstack([example.is_inside(corners) for example, corners in zip(examples, boxes, strict=True)])
+    is_inside = np.vstack([example.is_unclipped(corners) for example, corners in zip(examples, boxes, strict=True)])
     for grids in candidates(match):
         per_photo = [
             _located_rows(match, grids, index, photo_pairs.rows, fields[index])
@@ -285,7 +285,7 @@ def _keypoint_term(match: Match, attempt: _Attempt, offset: float, parameters: P
             points = example.answer.keypoints[pairs.detections, :, :2]
             stored.append(match.fields(index, pairs.rows, read).reshape(-1, count, size)[..., :2])
             expected.append(hypothesis.placements[index].to_input(points))
-            is_inside.append(example.is_inside(points))
+            is_inside.append(example.is_unclipped(points))
     fields, targets, is_unclipped = (np.concatenate(per_photo)[chosen] for per_photo in (stored, expected, is_inside))
     fields = fields[..., ::-1] if attempt.formula.coder.y_first else fields
     rows, boxes = hypothesis.rows.where(chosen), hypothesis.targets[chosen]

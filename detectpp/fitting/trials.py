@@ -53,7 +53,7 @@ class Trial:
             if not (spec.masks and spec.masks.drop_empty):  # then the masks change no box, and need not be made
                 binding = replace(binding, prototypes=None)
             (boxes,) = results.decode(
-                replace(reading, binding=binding), reading.binding.frame.tensors, [example.photo], "numpy"
+                replace(reading, binding=binding), reading.binding.frame.tensors, [example.photo_size], "numpy"
             )
             per_photo.append(closeness(boxes, example, tolerance))
         return total(per_photo)
@@ -161,9 +161,11 @@ def _measured_inputs(match: Match, boxes: Sequence[Array]) -> list[Size]:
     for example, pairs, input_boxes in zip(match.examples, match.pairs, boxes, strict=True):
         has_one_row = np.bincount(pairs.detections, minlength=1)[pairs.detections] == 1
         expected = example.answer.xyxy[pairs.detections]
-        is_usable = example.is_inside(expected) & (has_one_row | ~has_one_row.any())[:, None] & np.isfinite(input_boxes)
+        is_usable = (
+            example.is_unclipped(expected) & (has_one_row | ~has_one_row.any())[:, None] & np.isfinite(input_boxes)
+        )
         sides = []
-        for axis, length in zip((1, 0), example.photo, strict=True):
+        for axis, length in zip((1, 0), example.photo_size, strict=True):
             x, y = (corners[:, axis::2][is_usable[:, axis::2]] for corners in (expected, input_boxes))
             if len(x) > 1 and np.ptp(x):
                 gain, pad = np.linalg.lstsq(np.column_stack([x, np.ones_like(x)]), y, rcond=None)[0]
@@ -234,7 +236,7 @@ def _errors(match: Match, example_index: int, boxes: Array, reading: Reading, re
     else:
         is_placeable = bool(reading.input_size) or (reading.in_fractions and resize == "stretch")
     if is_placeable and (placement := example.placement(reading.input_size or (1, 1), resize)):
-        errors = abs(placement.to_image(boxes) - expected[detections]) * example.is_inside(expected[detections])
+        errors = abs(placement.to_image(boxes) - expected[detections]) * example.is_unclipped(expected[detections])
         np.fmin.at(least_errors, detections, errors.max(1))
     shares = least_errors / np.maximum((expected[:, 2:] - expected[:, :2]).max(1), 1)
     return np.stack([least_errors, np.minimum(shares, 1)])[:, np.unique(detections)]

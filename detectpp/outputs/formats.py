@@ -40,6 +40,13 @@ class Format(NamedTuple):
     """True if the format must not be written to a terminal."""
     is_picture: bool = False
     """True if the format draws on the photo, and so needs the photo's pixels."""
+    has_data_yaml: bool = False
+    """True if a folder of this format gets Ultralytics' `data.yaml` beside it."""
+
+    @property
+    def holds_labels(self) -> bool:
+        """Return True for label files. Users correct those by hand, so only `--overwrite` replaces one."""
+        return self.file_per_image and not self.is_picture
 
 
 FORMATS = {
@@ -50,7 +57,7 @@ FORMATS = {
     "csv": Format(lambda settings: encoders.Csv(), (".csv",)),
     "coco": Format(lambda settings: Coco(settings.image_ids(), settings.categories()), other_suffixes=(".json",)),
     "coco-dataset": Format(lambda settings: CocoDataset(settings.categories()), other_suffixes=(".json",)),
-    "yolo": Format(lambda settings: Yolo(settings.with_scores), (".txt",), file_per_image=True),
+    "yolo": Format(lambda settings: Yolo(settings.with_scores), (".txt",), file_per_image=True, has_data_yaml=True),
     "png": Format(
         lambda settings: Picture("png", settings.style()),
         (".png",),

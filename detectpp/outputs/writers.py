@@ -135,7 +135,7 @@ def _open(target: Target, encoder: Encoder, guard: Guard, live: bool, stack: Exi
         raise InputError(f"{format} is binary, and {output.name} is a terminal; name a file with -o, or pipe it")
     if FORMATS[format].is_picture and is_stream(path):  # pictures can follow each other down a pipe
         holds_one_image = False
-    check = partial(check_labels_kept, path, guard=guard) if format == "yolo" else None
+    check = partial(check_labels_kept, path, guard=guard) if FORMATS[format].holds_labels else None
     return _OneFile(output, encoder, holds_one_image, check)
 
 
@@ -144,11 +144,12 @@ def _file_for_each_image(target: Target, encoder: Encoder, guard: Guard, live: b
     path, format = target
     is_folder = routing.is_folder(path)
     pattern = str(Path(path, "{stem}" + usual_suffix(format))) if is_folder else path
-    if format != "yolo":
+    if not FORMATS[format].holds_labels:
         return FileForEachImage(pattern, encoder, guard)
     from detectpp.io.detections.data_yaml import DataYaml
 
-    return LabelFiles(pattern, encoder, guard, live, DataYaml(path, guard) if is_folder else None)
+    description = DataYaml(path, guard) if is_folder and FORMATS[format].has_data_yaml else None
+    return LabelFiles(pattern, encoder, guard, live, description)
 
 
 class _OneFile:

@@ -21,13 +21,12 @@ photo's. `resized_size` is the photo's size inside the input, where that is smal
 """
 
 import sys
-from importlib.machinery import ModuleSpec
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
-from unittest.mock import MagicMock
+from types import SimpleNamespace
 
 import numpy as np
 import torch
+from makers.stand_ins import Fixed, UnusedModule, fixed_layers
 from PIL import Image
 from torchvision.ops import box_convert, box_iou
 
@@ -43,44 +42,6 @@ SCENE = [
     ((0.50, 0.70, 0.62, 0.88), {1: 0.68}),
     ((0.03, 0.04, 0.97, 0.96), {2: 0.57}),  # for the coarse levels
 ]
-
-
-class Unused(ModuleType):
-    """Stands in for a module that a judge imports, and that its post-processing never calls."""
-
-    NAMES = ("data_gradients", "mmcv._ext", "onnxsim")
-
-    def __getattr__(self, name):
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return MagicMock()
-
-    @classmethod
-    def find_spec(cls, name, *_):
-        return ModuleSpec(name, cls, is_package=True) if name.startswith(cls.NAMES) else None
-
-    @classmethod
-    def create_module(cls, spec):
-        return cls(spec.name)
-
-    @staticmethod
-    def exec_module(module):
-        pass
-
-
-class Fixed(torch.nn.Module):
-    """A layer that returns what it was given to keep."""
-
-    def __init__(self, output):
-        super().__init__()
-        self.output = output
-
-    def forward(self, *_):
-        return self.output
-
-
-def layers(maps):
-    return torch.nn.ModuleList(Fixed(torch.tensor(level)) for level in maps)
 
 
 def noise(rng, mean, deviation, *shape):
@@ -203,7 +164,7 @@ def centernet():
     tensors = {name: to_maps(rows, [grid])[0] for name, rows in {"hm": heat, "wh": sizes, "reg": offsets}.items()}
 
     head = CenterNetHead(1, 1, CLASSES, test_cfg=ConfigDict(topk=100, local_maximum_kernel=3, max_per_img=100))
-    head.heatmap_head, head.wh_head, head.offset_head = layers(tensors.values())
+    head.heatmap_head, head.wh_head, head.offset_head = fixed_layers(tensors.values())
     placed = {"batch_input_shape": INPUT[::-1], "border": (top, INPUT[1] - top, 0, INPUT[0])}
     (result,) = head.predict_by_feat(*head([None]), [placed | {"scale_factor": (gain, gain)}])
     found = np.column_stack([result.bboxes, result.scores, result.labels])
@@ -351,8 +312,8 @@ def yolo26(head, made, end_to_end, **more):
     """Runs an Ultralytics head as it is exported. `more` has the rows that its further branches give."""
     maps = {name: to_maps(rows, made.grids) for name, rows in ({"cv2": made.sides, "cv3": made.logits} | more).items()}
     for name, levels in maps.items():
-        setattr(head, name, layers(levels))
-        setattr(head, f"one2one_{name}", layers(levels))
+        setattr(head, name, fixed_layers(levels))
+        setattr(head, f"one2one_{name}", fixed_layers(levels))
     head.stride, head.export = torch.tensor([8.0, 16.0, 32.0]), True
     features = [torch.zeros(1, 16, *grid) for grid in made.grids]
 
@@ -431,7 +392,7 @@ def yolo26_seg(end_to_end):
 
 
 if __name__ == "__main__":
-    sys.meta_path.append(Unused)
+    sys.meta_path.append(UnusedModule)
     torch.set_grad_enabled(False)
     efficientdet()
     centernet()

@@ -78,7 +78,7 @@ def _separates_classes(reading: Reading) -> bool:
     """Return True if NMS runs within each class, and there can be more than one class."""
     rule = reading.scoring
     object_classes = rule.classes - 1 if rule.background >= 0 else rule.classes
-    return reading.suppression.class_aware and (reading.binding.names_classes or object_classes > 1)
+    return reading.suppression.class_aware and (reading.binding.has_single_score or object_classes > 1)
 
 
 def _units(reading: Reading) -> list[Expr]:

@@ -9,7 +9,7 @@ from detectpp.decoding.reading import Reading
 from detectpp.devices.reference.maths import sigmoid
 from detectpp.evidence import facts, grids
 from detectpp.evidence.findings import Fault, Finding
-from detectpp.evidence.sample import FEW_ROWS, Sample, evenly, median, quantile
+from detectpp.evidence.sample import FEW_ROWS, Sample, median, quantile, subsample
 from detectpp.models.spec import Arrangement, Field, Values
 
 _MOSTLY_IN_ORDER = 0.7
@@ -37,7 +37,7 @@ def check_units(reading: Reading, sample: Sample) -> Finding | None:
     """Check that decoded boxes are small enough for fractions, or large enough for pixels, as the reading says."""
     if not reading.binding.export.decoded:
         return None
-    boxes = sample.spread_boxes
+    boxes = sample.sampled_boxes
     if reading.normalized and not can_be_fractions(boxes):
         return Finding(f"the boxes reach {_magnitude(boxes):.0f}, so they are pixels", "", Fault.PIXELS_AS_FRACTIONS)
     if not reading.normalized and 0 < (magnitude := _magnitude(boxes)) <= _MIN_PIXELS:
@@ -51,8 +51,8 @@ def _share_in_order(boxes: Array) -> float:
 
 
 def check_form(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that corners are in order, or that sizes are positive and do not always exceed their centres."""
-    boxes = sample.spread_boxes
+    """Check that corners are in order, or that sizes are positive and do not look like x2 and y2."""
+    boxes = sample.sampled_boxes
     if not reading.box_form or not len(boxes):
         return None
     is_fallback = reading.box_form != facts.box_forms(reading)[0]
@@ -67,8 +67,8 @@ def check_form(reading: Reading, sample: Sample) -> Finding | None:
     if np.mean((boxes[:, 2:] < 0).any(1)) > 1 - _MOSTLY_IN_ORDER:
         return Finding("many boxes would have a negative size")
     xs = boxes[:, 0]
-    are_spread = len(set(xs.tolist())) > FEW_ROWS and 2 * quantile(xs, 0.1) < quantile(xs, 0.9)
-    if are_spread and _share_in_order(boxes) > 0.95:
+    are_varied = len(set(xs.tolist())) > FEW_ROWS and 2 * quantile(xs, 0.1) < quantile(xs, 0.9)
+    if are_varied and _share_in_order(boxes) > 0.95:
         return Finding("the boxes look like corners, not centres and sizes")
     return None
 
@@ -91,10 +91,13 @@ def check_inside_input(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_saturation(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that few of a grid's boxes share the largest x or y. Its last line or column holds under a tenth."""
+    """Check that few boxes share the largest x or y, as they would if quantising had cut off larger values.
+
+    Normally under 10% of the boxes are in a grid's last row or column, so over 20% means saturation.
+    """
     if not facts.has_decoded_grids(reading.binding) or not sample.has_many_rows:
         return None
-    for coordinates in sample.spread_boxes[:, :2].T:
+    for coordinates in sample.sampled_boxes[:, :2].T:
         if (share := np.mean(coordinates == coordinates.max())) > 0.2 and len(set(coordinates.tolist())) > FEW_ROWS:
             problem = f"the boxes are saturated: {share:.0%} of them stop at {coordinates.max():.4g}"
             return Finding(problem, "calibrate again, with a range that holds the whole input", Fault.SATURATED)
@@ -102,12 +105,15 @@ def check_saturation(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_offsets(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that most centre offsets stay in their cells (networks: up to 0.7), or have both signs for SSD priors."""
+    """Check that most centre offsets stay in their cells, or have both signs for SSD priors.
+
+    Measured on real networks, the median offset is at most 0.7 of a cell.
+    """
     coder = reading.spec.box
     are_unbounded = coder.form == BoxForm.CXCYWH and coder.centre.function == Function.IDENTITY
     if not are_unbounded or reading.binding.export.decoded or not sample.is_smooth:
         return None
-    offsets = sample.spread_boxes[:, :2]
+    offsets = sample.sampled_boxes[:, :2]
     is_quantised = sample.step(sample.parts[0].views.box_first) != 0
     if coder.centre.unit == Unit.PRIOR and is_quantised and np.ptp(np.sign(offsets)) < 2:
         return Finding("the offsets from the priors would all have one sign, as with a wrong zero point")
@@ -117,13 +123,16 @@ def check_offsets(reading: Reading, sample: Sample) -> Finding | None:
 
 
 def check_anchor_centres(reading: Reading, sample: Sample) -> Finding | None:
-    """Check that each anchor's centres are usually near the middle of their cells. Networks: 0.41 to 0.59."""
+    """Check that all anchors have about the same median centre within their cells.
+
+    Measured on real networks, those medians are between 0.41 and 0.59.
+    """
     part = sample.parts[0]
     if not facts.has_sigmoid_centre(reading) or not sample.is_smooth:
         return None
-    medians = median(evenly(sample.fields(part, part.views.box_first, 2).reshape(part.cells, -1)))
-    spread = np.ptp(sigmoid(medians) if reading.values == Values.LOGITS else medians)
-    return Finding("an anchor's centres would stay at the edge of their cells") if spread > 0.4 else None
+    medians = median(subsample(sample.fields(part, part.views.box_first, 2).reshape(part.cells, -1)))
+    difference = np.ptp(sigmoid(medians) if reading.values == Values.LOGITS else medians)
+    return Finding("an anchor's centres would stay at the edge of their cells") if difference > 0.4 else None
 
 
 def check_angles(reading: Reading, sample: Sample) -> Finding | None:
@@ -149,7 +158,7 @@ def check_distances(reading: Reading, sample: Sample) -> Finding | None:
     binding, coder = reading.binding, reading.spec.box
     is_plain = coder.form == BoxForm.SIDES and binding.widths.bins == 1 and coder.size.function == Function.IDENTITY
     is_plain &= not coder.per_class  # such distances are trained only on that class's objects
-    if is_plain and not binding.export.decoded and sample.is_smooth and np.mean(sample.spread_boxes < -0.25) > 0.1:
+    if is_plain and not binding.export.decoded and sample.is_smooth and np.mean(sample.sampled_boxes < -0.25) > 0.1:
         return Finding("many distances would be negative")
     return None
 

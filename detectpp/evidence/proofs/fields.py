@@ -8,7 +8,7 @@ from detectpp.decoding import slots
 from detectpp.decoding.reading import Reading
 from detectpp.devices.decode_plan import View
 from detectpp.evidence.findings import Fault, Finding
-from detectpp.evidence.sample import FEW_ROWS, Sample, correlations, evenly, median
+from detectpp.evidence.sample import FEW_ROWS, Sample, correlations, median, subsample
 from detectpp.models.spec import Field
 
 _ROUNDING = 1e-3
@@ -21,7 +21,7 @@ def check_padding(reading: Reading, sample: Sample) -> Finding | None:
         spare = slots.spare_channels(fields, axes, part.priors_per_cell, binding.spec, binding.widths)
         if spare and axes is not binding.object_masks:
             padding = sample.fields(part._replace(priors_per_cell=1), axes.view.skip(axes.channels - spare), spare)
-            if axes.view.block == 1 and np.ptp(evenly(padding)):  # the rest of a channel block may hold anything
+            if axes.view.block == 1 and np.ptp(subsample(padding)):  # the rest of a channel block may hold anything
                 problem = f"the last {spare} of {axes.channels} channels vary, so they are not padding"
                 return Finding(problem, "check `classes`")
             last_class = sample.fields(part, part.views.scores.skip(binding.widths.classes - 1))
@@ -55,7 +55,7 @@ def check_masks(reading: Reading, sample: Sample) -> Finding | None:
     """Check that the values of per-object masks are probabilities."""
     if view := sample.parts[0].fields.get(Field.MASK):
         tensor = reading.binding.frame.tensors[view.tensor]
-        if tensor.dtype.kind == "f" and (np.abs(evenly(tensor.reshape(-1)) - 0.5) > 0.5 + _ROUNDING).any():
+        if tensor.dtype.kind == "f" and (np.abs(subsample(tensor.reshape(-1)) - 0.5) > 0.5 + _ROUNDING).any():
             return Finding("the masks would not be probabilities")
     return None
 
@@ -116,7 +116,7 @@ def keypoint_columns(sample: Sample, view: View, count: int) -> list[int]:
     axes = next(axes for axes in part.tensor_axes if axes.view.tensor == view.tensor)
 
     def measure() -> Array:
-        columns, boxes = sample.fields(part, axes.view, axes.channels)[sample.spread[0]], sample.spread_boxes
+        columns, boxes = sample.fields(part, axes.view, axes.channels)[sample.sampled_rows[0]], sample.sampled_boxes
         boxes = boxes[: len(columns)]
         follows = np.minimum(correlations(columns[:, :-1], boxes[:, 0]), correlations(columns[:, 1:], boxes[:, 1]))
         return np.flatnonzero(follows > 0.8)
@@ -158,9 +158,9 @@ def check_bins(reading: Reading, sample: Sample) -> Finding | None:
     """Check that the bins of a distance are logits with a peak. They usually span more than 4."""
     bins = reading.binding.widths.bins
     if bins > 1 and not sample.is_random and sample.filled.any():
-        if sample.has_many_rows and are_off(sample.spread_boxes[:, 4:]):
+        if sample.has_many_rows and are_off(sample.sampled_boxes[:, 4:]):
             return Finding("the bins would look like class scores")
-        if median(np.ptp(sample.spread_boxes.reshape(-1, bins), axis=1)) < 1.5:
+        if median(np.ptp(sample.sampled_boxes.reshape(-1, bins), axis=1)) < 1.5:
             return Finding("the bins would be flat, and point to no distance")
     return None
 
@@ -168,7 +168,7 @@ def check_bins(reading: Reading, sample: Sample) -> Finding | None:
 def check_background_column(reading: Reading, sample: Sample) -> Finding | None:
     """Check that the background's column exists, and is not the only class."""
     column, classes = reading.spec.score.background, reading.binding.widths.classes
-    if column is not None and not reading.binding.names_classes and (column >= classes or classes == 1):
+    if column is not None and not reading.binding.has_single_score and (column >= classes or classes == 1):
         return Finding(f"there are {classes} classes, with the background", "check `background`, or set it to -1")
     return None
 

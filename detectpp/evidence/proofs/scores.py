@@ -13,7 +13,7 @@ from detectpp.devices.decode_plan import View
 from detectpp.devices.reference.maths import sigmoid
 from detectpp.evidence import facts
 from detectpp.evidence.findings import Fault, Finding
-from detectpp.evidence.sample import FEW_ROWS, MANY_ROWS, Sample, evenly, quantile
+from detectpp.evidence.sample import FEW_ROWS, MANY_ROWS, Sample, quantile, subsample
 from detectpp.models.spec import Values
 
 _ROUNDING = 1e-3
@@ -126,7 +126,7 @@ def _step_before_dequantising(sample: Sample) -> float:
     part = sample.parts[0]
     if not sample.has_many_rows or part.views.box_first.tensor != part.views.scores.tensor:
         return 0
-    gaps = np.diff(sorted(set(sample.spread_boxes.flat)))
+    gaps = np.diff(sorted(set(sample.sampled_boxes.flat)))
     if len(gaps) < FEW_ROWS:
         return 0
     step = float(gaps.min())
@@ -153,7 +153,7 @@ def check_empty_rows(reading: Reading, sample: Sample) -> Finding | None:
     limit = 0.45 if binding.spec.priors.levels or binding.spec.priors.table else 0.9
     for part, intact in zip(sample.parts, sample.by_part(sample.intact), strict=True):
         if 2 * np.count_nonzero(intact) >= MANY_ROWS - 2:
-            scores = sample.class_scores(reading.values, part, evenly(np.flatnonzero(intact)))
+            scores = sample.class_scores(reading.values, part, subsample(np.flatnonzero(intact)))
             if quantile(scores, 0.25).max() > limit and (np.ptp(scores) or np.ptp(sample.best_scores(reading.values))):
                 return Finding(f"most {'cells of a grid' if sample.parts[1:] else 'rows'} would be objects")
     return None

@@ -67,6 +67,12 @@ class Record:
         return of_source(self.source) if self.source and self.source != STANDARD else None
 
     @property
+    def photo_file_name(self) -> str | None:
+        """Return the name of the image's photo, such as `cam1/0.jpg`, if that is known."""
+        name = (self.photo and self.photo.name) or self.photo_name
+        return str(name) if name else None
+
+    @property
     def omits_empty_images(self) -> bool:
         """Return True if it was read from a format that cannot list an image without detections."""
         return self.is_from_rows or self.coco_id is not None
@@ -160,11 +166,11 @@ def to_json(record: Record) -> dict[str, Any]:
     for row, extra_keys in zip(rows, record.other_rows, strict=False):
         row |= extra_keys
     height, width = detections.image_size or (None, None)
-    photo = (record.photo and record.photo.name) or record.photo_name
+    photo = record.photo_file_name
     return {
         "image": record.image,
         "source": record.source,
-        **({"photo": str(photo)} if photo else {}),
+        **({"photo": photo} if photo else {}),
         "width": width,
         "height": height,
         "input_size": detections.input_size and geometry.size_text(detections.input_size),
