@@ -9,7 +9,7 @@ import pytest
 
 import real
 from detectpp import Decoder, InputError
-from detectpp.cli.app import run
+from detectpp.cli.process import run
 from detectpp.fitting import search
 from helpers import DEMO, FASTEST, HEADS, flat_v8, sigmoid, words
 

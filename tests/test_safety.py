@@ -284,6 +284,15 @@ def test_a_report_that_cannot_be_written_is_no_verdict(cli):
         assert (process.stderr.read(), process.wait()) == (b"detectpp: stdout: No space left on device\n", 2)
 
 
+@pytest.mark.parametrize("command", ["--version", "--help"])
+@posix_only("/dev/full")
+def test_help_and_version_take_any_stdout(cli, command):
+    assert cli(command, preexec_fn=lambda: os.close(1)).err == ""
+    with Path("/dev/full").open("w") as full, helpers.start(command, stdout=full) as process:
+        [line] = process.stderr.read().splitlines()
+        assert line.endswith(b"No space left on device") and process.wait() == 2
+
+
 def test_an_interrupt_does_not_wait_for_the_device(cli):
     """A call that no signal breaks into stands in for a long kernel."""
     code = """

@@ -14,14 +14,9 @@ def main() -> None:
     gc.set_threshold(10_000)
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin against the device's
     try:
-        if arguments == ["--version"]:  # which needs no typer
-            from detectpp.cli.console import say_version
+        from detectpp.cli.process import run
 
-            status = say_version()
-        else:
-            from detectpp.cli.app import run
-
-            status = run(arguments)
+        status = run(arguments)
     except KeyboardInterrupt:
         status = 130
     gc.freeze()  # skips the garbage collection at exit

@@ -1,4 +1,4 @@
-"""Builds the typer application from the table of commands, and turns failures into messages and exit statuses."""
+"""Builds the typer application from the table of commands, and runs it."""
 
 import os
 import sys
@@ -8,8 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from detectpp.cli import console, signals, wildcards
-from detectpp.errors import DetectppError, InputError
-from detectpp.io import pipes
+from detectpp.errors import InputError
 
 _TO_BOXES, _DETECTIONS, _OPERATORS, _CHOICES = "Tensors to boxes", "Detections", "Operators", "Devices and presets"
 COMMANDS = {
@@ -42,7 +41,8 @@ _ALIASES["color-by"] = "colour-by"
 
 def _show_version(asked: bool) -> None:
     if asked:
-        raise typer.Exit(console.say_version())
+        console.say_version()
+        raise typer.Exit
 
 
 def _main_options(
@@ -82,11 +82,6 @@ def _add_command(app: typer.Typer, name: str) -> None:
     app.command(name, help=text, epilog=epilog, rich_help_panel=panel)(as_command(function))
 
 
-def _with_notes(message: str, error: BaseException) -> str:
-    """Return the message followed by the error's notes, such as where the finished frames were kept."""
-    return "; ".join([message, *getattr(error, "__notes__", ())])
-
-
 def _prepare_for_work() -> None:
     """Silence NumPy's floating-point warnings, and tell the devices that this process is short-lived."""
     import numpy as np
@@ -97,25 +92,15 @@ def _prepare_for_work() -> None:
     expect_short_run()
 
 
-def run(arguments: list[str]) -> int:
-    """Run a command and return its exit status. Report any failure as one line on stderr."""
-    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
-        if getattr(sys, name) is None:  # it was closed, and the next file to be opened would take its place
-            setattr(sys, name, os.fdopen(os.open(os.devnull, os.O_RDWR), mode, closefd=False))
+def run_app(arguments: list[str]) -> int:
+    """Run the command that the arguments name, and return its exit status. Raise `InputError` for wrong usage."""
     signals.stop_cleanly()
     if sys.platform == "win32":
         arguments = wildcards.expand(arguments)
-        sys.stdout, sys.stderr = pipes.reopened(sys.stdout), pipes.reopened(sys.stderr)
     if arguments[0] in COMMANDS:
         _prepare_for_work()
     try:
-        status = make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False)
+        return make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False) or 0
     except _UsageError as error:
         command = f"detectpp {arguments[0]}" if arguments[0] in COMMANDS else "detectpp"
-        status = console.fail(f"{' '.join(error.format_message().split()).rstrip('.')} (see {command} --help)", 2)
-    except DetectppError as error:
-        status = console.fail(_with_notes(str(error), error), 2 if isinstance(error, InputError) else 1)
-    except MemoryError as error:
-        message = "there is not enough memory for this; split the batch, or use smaller sizes"
-        status = console.fail(_with_notes(message, error), 2)
-    return console.finish(status or 0)
+        raise InputError(f"{' '.join(error.format_message().split()).rstrip('.')} (see {command} --help)") from None

@@ -5,7 +5,6 @@ Text from users is never interpreted as markup or as terminal escape codes.
 
 import io
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,19 +53,9 @@ def say(text: str) -> None:
         sys.stdout.flush()
 
 
-def say_version() -> int:
-    """Print the version, and return the exit status."""
+def say_version() -> None:
+    """Print the version."""
     say(f"detectpp {__version__}\n")
-    return finish(0)
-
-
-def finish(status: int) -> int:
-    """Flush stdout, and return the exit status."""
-    try:
-        sys.stdout.flush()
-    except OSError:  # or Python reports it again as it exits
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return status
 
 
 def fail(message: str, status: int) -> int:
