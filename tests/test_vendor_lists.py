@@ -95,6 +95,13 @@ def test_labels_with_or_without_a_background(model, ids, labels):
     assert (found.labels, found.class_ids.tolist()) == (["cat", "dog"], ids)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_lists_labels_do_not_depend_on_an_earlier_frame(order):
+    decoder = Decoder("yolo26", device="numpy", input_size=640)
+    for ids, labels in [([0, 11], LABELS), ([0, 200], ["0", "200"])][::order] * 2:
+        assert decoder(joined(BOXES, SCORES, ids, rows=300))[0].labels == labels
+
+
 def test_hailos_records_past_the_count_are_stale(device):
     records = np.zeros(5, [("numbers", "<f4", 5), ("class_id", "<u2")])
     records["numbers"], records["class_id"] = 0.7, 11

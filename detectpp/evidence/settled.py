@@ -11,6 +11,7 @@ import numpy as np
 
 from detectpp.core import arrays
 from detectpp.core.array_types import Array, Tensor
+from detectpp.decoding.classes import names_of
 from detectpp.decoding.reading import Grade
 from detectpp.devices.decode_plan import View
 from detectpp.evidence import facts, grids
@@ -57,6 +58,8 @@ def spot_checks(candidate: Candidate) -> list[SpotCheck] | None:
     binding, sample, grades = candidate.binding, candidate.sample, candidate.reading.grades
     was_inferred = {name: grades.get(name) in (Grade.PROOF, Grade.USUAL) for name in ("values", "normalized")}
     checks = [_same_range(candidate)] if was_inferred["values"] and not binding.is_list else []
+    if binding.spec.labels and sample.parts[0].views.class_ids:
+        checks.append(_same_fit_of_labels(candidate, sample.parts[0].views.class_ids))
     if grid_check := _same_grid(candidate):
         if sample.is_smooth and not grid_check.expected:
             return None
@@ -126,6 +129,13 @@ def _same_order_of_corners(candidate: Candidate) -> SpotCheck:
         return not (right < left or bottom < top)
 
     return SpotCheck(candidate, view.tensor, indices, is_in_order, False)
+
+
+def _same_fit_of_labels(candidate: Candidate, view: View) -> SpotCheck:
+    """Return a check that a list's class ids stay within the labels, or beyond them. Built-in labels depend on that."""
+    indices = _flat_indices(candidate, view, np.arange(candidate.sample.parts[0].rows), 0)
+    (limit,) = _as_stored(candidate, view, len(names_of(candidate.binding, 0)) - 0.5)
+    return SpotCheck(candidate, view.tensor, indices, lambda ids: not len(ids) or ids[ids.argmax()] < limit, False)
 
 
 def _same_grid(candidate: Candidate) -> SpotCheck | None:
