@@ -122,6 +122,8 @@ def test_frames_of_several_files(patterns, names):
         (["0.npy"], ["cam1/0.png", "cam2/0.png"], "several photos are named 0"),
         (["cam2/5.npy"], ["cam1/0.png", "cam1/5.png", "cam2/0.png"], "no photo in photos is named 5"),
         (["cam2/5.npy"], ["cam1/5.png", "cam2/0.png"], "no photo in photos is named 5"),
+        (["cam1/0.npy", "cam3/5.npy"], ["cam1/0.png", "cam1/5.png", "cam2/0.png"], "no photo in photos is named 5"),
+        (["cam1/0.npy", "cam3/5.npy"], ["cam1/0.png", "cam1/5.png"], "no photo in photos is named 5"),
     ],
 )
 def test_a_name_that_is_in_doubt_is_refused(files, names, error):

@@ -131,9 +131,8 @@ class Index:
 
     def _narrow_by_folders(self, indices: list[int], name: Name) -> list[int]:
         """Return those of the photos at `indices` whose folders fit the name's best."""
-        last_folder = name.folders[-1:]
-        if not self._distinguishing and last_folder in self._all_last_folders:  # cam2/1 is not cam1/1, if both exist
-            indices = [index for index in indices if self._last_folders[index] in (last_folder, ())]
+        if not self._distinguishing and self.has_folder_of(name):  # cam2/1 is not cam1/1, if both exist
+            indices = [index for index in indices if self._last_folders[index] in (name.folders[-1:], ())]
         if folders := self._distinguishing_folders(name):
             depths = {}  # for each photo whose folders are the last ones of the name: how many they are
             for index in indices:
@@ -145,6 +144,10 @@ class Index:
         if len(indices) > 1:
             return [index for index in indices if not self._distinguishing_folders(self.names[index])] or indices
         return indices
+
+    def has_folder_of(self, name: Name) -> bool:
+        """Return True if some photo lies in a folder that is named like this file's own."""
+        return name.folders[-1:] in self._all_last_folders
 
     def only(self, name: Name | None) -> int | None:
         """Return the index of the photo with this name, if there is exactly one."""

@@ -3,6 +3,7 @@
 1. A frame is named by its file's stem, by the common prefix of its files' stems, or by its folder.
 2. A name counts only if no other frame has it. `0.npy` in every folder, or a folder of many frames, names no photo.
 3. If two names of a frame lead to different photos, or two frames to one photo, that is an error.
+4. Where dumps are sorted into the photos' folders, a file in any other folder beside those names no photo.
 """
 
 from collections import Counter
@@ -28,7 +29,7 @@ class Pairer:
 
     def find(self, files: Sequence[Name]) -> int | None:
         """Return the index of the photo that these files of one frame name, or None if they name none."""
-        by_file = [self._index.only(name) for name in files]
+        by_file = [self._photo_named(name) for name in files]
         named = set(by_file) - {None}
         by_folder = self._by_folder(files)
         if None in by_file or len(named) > 1:
@@ -59,9 +60,19 @@ class Pairer:
             return self.find(files)
         return None
 
+    def _photo_named(self, file: Name) -> int | None:
+        """Return the photo that a file is named after. Beside `cam1/0.npy`, `cam3/5.npy` is not `cam1/5.png`."""
+        is_beside = file.folders[:-1] in self._parents_of_photo_folders and not self._index.has_folder_of(file)
+        return None if file.folders and is_beside else self._index.only(file)
+
+    @cached_property
+    def _parents_of_photo_folders(self) -> set[tuple[str, ...]]:
+        """Return the folders in which dumps are sorted into subfolders that are named like the photos' folders."""
+        return {name.folders[:-1] for name in self._run if self._index.has_folder_of(name)}
+
     @cached_property
     def _files_named_for(self) -> Counter[int | None]:
-        return Counter(map(self._index.only, self._run))
+        return Counter(map(self._photo_named, self._run))
 
     @cached_property
     def _files_in(self) -> Counter[tuple[str, ...]]:
@@ -91,7 +102,7 @@ class Pairer:
             if all(name.stem.startswith(first.stem[: len(prefix) + 1]) for name in files)
         ]
         for prefix in prefixes:
-            match = self._index.only(first._replace(stem=prefix))
+            match = self._photo_named(first._replace(stem=prefix))
             is_longest = len(files) > 1 and prefix == prefixes[0]
             if match is not None and (is_longest or self._is_common_ending(first.stem[len(prefix) :], len(files))):
                 return match
@@ -111,7 +122,7 @@ class Pairer:
                     f"several photos are named {name.stem}, such as {self._listing(matches[:2])}; keep one, or name "
                     "the dumps and their folders as the photos are named"
                 )
-        if len(files) == 1 and (match := self._index.only(files[0])) is not None:
+        if len(files) == 1 and (match := self._photo_named(files[0])) is not None:
             raise self._duplicate_error(match)
 
     def _duplicate_error(self, match: int) -> InputError:
