@@ -85,6 +85,22 @@ def test_tiles_replaces_no_other_picture(cli):
         np.testing.assert_array_equal(image, pixels)
 
 
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_a_folder_of_pictures_replaces_only_those_that_detectpp_drew(cli, suffix):
+    stored("a")
+    Image.new("RGB", (20, 20)).save("a.png")
+    command, picture = f"draw in.jsonl --image a.png --format {suffix} -o out/", Path(f"out/a.{suffix}")
+    cli(command)
+    first = picture.read_bytes()
+    cli(command, "--line-width 5")
+    assert picture.read_bytes() != first
+    Image.new("RGB", (30, 30)).save(picture)
+    before = files()
+    assert f"a.{suffix}: exists, and differs" in cli(command, status=2).err and files() == before
+    cli(command, "--overwrite")
+    assert picture.read_bytes() == first
+
+
 @pytest.fixture
 def room():
     """Return what limits the size of a command's files, as a full disk would."""

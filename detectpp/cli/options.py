@@ -237,5 +237,5 @@ TensorOutput = Annotated[str | None, option("Output .npy file. Default: stdout."
 
 
 Overwrite = Annotated[
-    bool, option("Replace existing label files, crops or generated code that differ.", "--overwrite", panel="Output")
+    bool, option("Replace labels, photos, crops or generated code that differ.", "--overwrite", panel="Output")
 ]

@@ -1,4 +1,4 @@
-"""Writes a file for each image: annotated pictures, or YOLO labels, which must not replace a user's corrections."""
+"""Writes a file for each image: annotated pictures or labels. Neither may replace a user's own files."""
 
 import logging
 import os
@@ -13,6 +13,7 @@ from detectpp.io.detections.formats import Encoder
 from detectpp.io.detections.records import Record
 from detectpp.io.files import Guard, Output
 from detectpp.io.media import names
+from detectpp.outputs.pictures import is_our_picture
 
 if TYPE_CHECKING:
     from detectpp.io.detections.data_yaml import DataYaml
@@ -71,6 +72,15 @@ class FileForEachImage:
 
     def _check_can_share(self, name: str, photo: str | None) -> None:
         """Raise InputError if two photos must not get the same stem. Pictures always may, so this does nothing."""
+
+
+class PictureFiles(FileForEachImage):
+    """Writes annotated pictures. They take their photos' names, so another folder of photos would be at risk."""
+
+    def prepare(self, frame: Sequence[Record]) -> None:
+        super().prepare(frame)
+        for name, _ in self._prepared:
+            self._guard.check_kept(name, is_our_picture)
 
 
 class LabelFiles(FileForEachImage):

@@ -15,6 +15,14 @@ from detectpp.io.media.photos import read_pixels
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
+_SIGNATURE = "Drawn by detectpp"
+_HEADER_BYTES = 256
+
+
+def is_our_picture(data: bytes) -> bool:
+    """Return True if detectpp drew this picture, so that it can be drawn again."""
+    return _SIGNATURE.encode() in data[:_HEADER_BYTES]
+
 
 class Picture(Encoder):
     """Encodes the annotated photo. `format` is "png" or "jpg"."""
@@ -35,6 +43,8 @@ class Picture(Encoder):
             )
 
     def _draw(self, record: Record) -> bytes:
+        from PIL.PngImagePlugin import PngInfo
+
         from detectpp.drawing.annotate import annotate_record
 
         if not (record.photo and record.photo.path):
@@ -42,10 +52,11 @@ class Picture(Encoder):
         picture = annotate_record(read_pixels(record.photo.path), record, self._style)
         picture.info.clear()  # the photo's colour profile and orientation no longer apply
         if self._format == "png":
-            picture.save(data := io.BytesIO(), "PNG", compress_level=3)
+            (info := PngInfo()).add_text("Comment", _SIGNATURE)
+            picture.save(data := io.BytesIO(), "PNG", compress_level=3, pnginfo=info)
             return data.getvalue()
         with _scratch_file() as file:
-            picture.save(file, "JPEG", quality=92, subsampling=0)
+            picture.save(file, "JPEG", quality=92, subsampling=0, comment=_SIGNATURE)
             file.seek(0)
             return file.read()
 

@@ -20,7 +20,7 @@ from detectpp.io.files import STANDARD, Guard, Output, is_stream
 from detectpp.io.tensors import npy
 from detectpp.outputs import routing
 from detectpp.outputs.formats import FORMATS, known_suffixes, usual_suffix
-from detectpp.outputs.image_files import FileForEachImage, LabelFiles, check_labels_kept
+from detectpp.outputs.image_files import FileForEachImage, LabelFiles, PictureFiles, check_labels_kept
 from detectpp.outputs.pictures import Picture
 from detectpp.outputs.routing import Target
 
@@ -145,7 +145,7 @@ def _file_for_each_image(target: Target, encoder: Encoder, guard: Guard, live: b
     is_folder = routing.is_folder(path)
     pattern = str(Path(path, "{stem}" + usual_suffix(format))) if is_folder else path
     if not FORMATS[format].holds_labels:
-        return FileForEachImage(pattern, encoder, guard)
+        return PictureFiles(pattern, encoder, guard)
     from detectpp.io.detections.data_yaml import DataYaml
 
     description = DataYaml(path, guard) if is_folder and FORMATS[format].has_data_yaml else None
