@@ -1,6 +1,7 @@
 """The devices that tests run on, and the corpus of real tensors."""
 
 import os
+import signal
 from functools import cache
 from pathlib import Path
 
@@ -15,6 +16,11 @@ from detectpp.devices.opencl.runtime import Runtime, Tuning
 
 pytest.register_assert_rewrite("generated")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of a thousand commands would compile the package again
+
+# Commands inherit an ignored signal, as under nohup, and tests could not stop them. They do not inherit a handler.
+for stop in (signal.SIGINT, getattr(signal, "SIGHUP", signal.SIGTERM)):
+    if signal.getsignal(stop) == signal.SIG_IGN:
+        signal.signal(stop, lambda *_: None)
 
 settings.register_profile(
     "seeded",
