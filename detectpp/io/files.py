@@ -9,7 +9,7 @@ import stat
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, count
 from pathlib import Path
 from types import TracebackType
@@ -86,7 +86,7 @@ def is_stream(path: str) -> bool:
     """Return True if an output must be written directly, because it is not a file that can be replaced."""
     is_descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", path)
     with about(path):
-        return path == STANDARD or bool(is_descriptor) or (Path(path).exists() and not Path(path).is_file())
+        return path == STANDARD or bool(is_descriptor) or (os.path.exists(path) and not os.path.isfile(path))
 
 
 class Guard:
@@ -100,6 +100,7 @@ class Guard:
         self._input_paths = list(filter(None, inputs))
         self._outputs: set[str] = set()
         self.active_outputs: set[object] = set()
+        self._real_folder = cache(os.path.realpath)  # a run may write thousands of files into one folder
 
     @cached_property
     def _inputs(self) -> set[tuple[int, int]]:
@@ -113,26 +114,37 @@ class Guard:
 
     def is_taken(self, path: str) -> bool:
         """Return True if another output of this run has claimed the path."""
-        return os.path.normcase(os.path.realpath(path)) in self._outputs
+        return os.path.normcase(self._real_path(path)) in self._outputs
 
     def check_kept(self, path: str, is_same: Callable[[bytes], bool]) -> None:
         """Raise InputError if the file exists and `is_same` rejects its content, unless overwriting is allowed."""
         with about(path):
             is_at_risk = not self.may_overwrite and os.path.isfile(path) and not is_stream(path)
             if is_at_risk and not is_same(Path(path).read_bytes()):
+                self._check_not_input(path)  # which no option would mend
                 raise InputError("exists, and differs from the new one; write elsewhere, or add `overwrite`")
 
     def claim(self, path: str) -> str:
         """Reserve a path for one output, and return it with its links followed."""
-        with suppress(FileNotFoundError):
-            status = os.stat(path)
-            if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in self._inputs:
-                raise InputError("is also an input, which the result would replace; choose another name")
-        real_path = os.path.realpath(path)
+        self._check_not_input(path)
+        real_path = self._real_path(path)
         if os.path.normcase(real_path) in self._outputs and path != os.devnull:
             raise InputError("would be written twice; give each output its own name")
         self._outputs.add(os.path.normcase(real_path))
         return real_path
+
+    def _check_not_input(self, path: str) -> None:
+        with suppress(FileNotFoundError):
+            status = os.stat(path)
+            if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in self._inputs:
+                raise InputError("is also an input, which the result would replace; choose another name")
+
+    def _real_path(self, path: str) -> str:
+        """Return the absolute path with its links followed."""
+        if os.path.lexists(path):
+            return os.path.realpath(path)
+        folder, name = os.path.split(path)
+        return os.path.join(self._real_folder(folder), name)  # noqa: PTH118
 
 
 class Output:

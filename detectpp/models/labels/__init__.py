@@ -36,7 +36,7 @@ def read_labels(key: str, source: Any, folder: str | os.PathLike[str] | None = N
         return _built_in(source)
     if isinstance(source, str | os.PathLike):
         path = Path(folder or "", source)
-        if os.path.exists(path):  # noqa: PTH110 (Path.exists raises if a list is too long to be a file's name)
+        if os.path.exists(path):  # Path.exists raises if a list is too long to be a file's name
             return _read_file(path)
         if isinstance(source, str) and "," in source and path.suffix.lower() not in _FILE_SUFFIXES:
             with about(f"`{key}`"):
