@@ -135,7 +135,11 @@ def _same_fit_of_labels(candidate: Candidate, view: View) -> SpotCheck:
     """Return a check that a list's class ids stay within the labels, or beyond them. Built-in labels depend on that."""
     indices = _flat_indices(candidate, view, np.arange(candidate.sample.parts[0].rows), 0)
     (limit,) = _as_stored(candidate, view, len(names_of(candidate.binding, 0)) - 0.5)
-    return SpotCheck(candidate, view.tensor, indices, lambda ids: not len(ids) or ids[ids.argmax()] < limit, False)
+
+    def fits(ids: Array) -> bool:  # for so few values, argmax is several times faster than max
+        return not len(ids) or bool(ids.item(ids.argmax()) < limit)
+
+    return SpotCheck(candidate, view.tensor, indices, fits, False)
 
 
 def _same_grid(candidate: Candidate) -> SpotCheck | None:
