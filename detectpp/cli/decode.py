@@ -9,7 +9,7 @@ from detectpp import ops
 from detectpp.cli import console
 from detectpp.cli.model_options import Anchors, Classes, Force, ModelName, Rows, Storage, TensorsPerFrame, model_keys
 from detectpp.cli.options import Filtering, Headerless, Running, Space, Tensors, help_defaults, option
-from detectpp.cli.outputs import Outputs, tensor_output
+from detectpp.cli.outputs import Outputs
 from detectpp.cli.pictures import Pictures
 from detectpp.core import arrays, checks
 from detectpp.core.geometry import Size
@@ -25,6 +25,7 @@ from detectpp.io.media.photos import Photo
 from detectpp.io.tensors import reader as tensor_files
 from detectpp.models.candidates import candidate_models
 from detectpp.models.keys import checked
+from detectpp.outputs.writers import tensor_output
 from detectpp.streams.dumps import read_frames
 from detectpp.streams.frames import FileFrame
 from detectpp.tiling.tile_frames import TiledPhotos

@@ -16,9 +16,7 @@ from detectpp.io.detections.coco import ImageIds
 from detectpp.io.files import STANDARD, Guard
 from detectpp.outputs import routing
 from detectpp.outputs.formats import FORMATS, EncoderSettings, known_suffixes
-from detectpp.outputs.writers import Write, detection_output, tensor_output
-
-__all__ = ["Outputs", "tensor_output"]
+from detectpp.outputs.writers import Write, detection_output
 
 _DRAWING = "Drawing"
 

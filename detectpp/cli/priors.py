@@ -8,13 +8,14 @@ import numpy as np
 from detectpp import ops
 from detectpp.cli.model_options import ModelName
 from detectpp.cli.options import Running, TensorOutput, argument, choice, given, help_defaults, option
-from detectpp.cli.outputs import tensor_output
 from detectpp.decoding.priors import prior_boxes
 from detectpp.errors import InputError, about
 from detectpp.io.files import Guard, is_live, name_of
 from detectpp.io.tensors.reader import read_arrays
 from detectpp.models import keys
 from detectpp.models.load import load_model
+from detectpp.ops.priors import CLIPS
+from detectpp.outputs.writers import tensor_output
 
 InputSize = Annotated[str | None, option("Size of the network's input.", metavar="WxH")]
 _PANEL = "One layer"
@@ -78,7 +79,7 @@ class Layer:
     ] = None
     clip: Annotated[
         str | None,
-        choice("What to clip to the input", ("none", "corners", "size"), "--clip", default="none", panel=_PANEL),
+        choice("What to clip to the input", CLIPS, "--clip", default="none", panel=_PANEL),
     ] = None
     variances: Annotated[
         str | None,

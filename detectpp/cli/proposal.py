@@ -6,12 +6,12 @@ from typing import Annotated
 
 from detectpp import ops
 from detectpp.cli.options import Running, TensorOutput, argument, option
-from detectpp.cli.outputs import tensor_output
 from detectpp.core import arrays
 from detectpp.core.timing import timed
 from detectpp.errors import InputError, about
 from detectpp.io.files import Guard, is_live, name_of
 from detectpp.io.tensors.reader import list_files, read_arrays
+from detectpp.outputs.writers import tensor_output
 
 
 @dataclass(eq=False, repr=False)

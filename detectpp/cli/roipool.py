@@ -16,7 +16,6 @@ from detectpp.cli.options import (
     help_defaults,
     option,
 )
-from detectpp.cli.outputs import tensor_output
 from detectpp.cli.pictures import Pictures
 from detectpp.core import arrays, checks
 from detectpp.core.timing import timed
@@ -24,6 +23,7 @@ from detectpp.errors import InputError, about
 from detectpp.io.detections.records import read_stored
 from detectpp.io.files import STANDARD, Guard, is_live, name_of
 from detectpp.io.tensors.reader import list_files, read_arrays
+from detectpp.outputs.writers import tensor_output
 from detectpp.streams import rois as roi_streams
 
 _MODES: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {

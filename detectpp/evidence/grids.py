@@ -138,14 +138,21 @@ def width_correlation(sample: Sample, pyramid: Pyramid) -> float | None:
     rows, width = finest_grid(sample, pyramid)
     if len(rows) <= MANY_ROWS or not 4 <= width <= len(rows) // 4:
         return None
-    return _autocorrelation(_changes(_finest_boxes(sample, rows)), width)
+    return _autocorrelation(_finest_changes(sample, rows), width)
 
 
-def _changes(boxes: Array) -> Array:
-    """Return the differences between adjacent cells, scaled to a mean of 0 and a variance of 1."""
-    changes = np.diff(boxes, axis=0)  # the values themselves would correlate at any short lag
-    changes = np.sign(changes) * np.sqrt(np.abs(changes))  # so that a few large differences do not dominate
-    return np.ascontiguousarray((changes - changes.mean(0)) / (changes.std(0) + 1e-20))
+def _finest_changes(sample: Sample, rows: Array) -> Array:
+    """Return the differences between adjacent cells of the finest grid, scaled to a mean of 0 and a variance of 1."""
+    part = sample.parts[0]
+
+    def measure() -> Array:
+        changes = np.diff(_finest_boxes(sample, rows), axis=0)  # the values themselves would correlate at any short lag
+        changes = np.sign(changes) * np.sqrt(np.abs(changes))  # so that a few large differences do not dominate
+        return np.ascontiguousarray((changes - changes.mean(0)) / (changes.std(0) + 1e-20))
+
+    return sample.cached(
+        ("changes", rows[0], rows[-1], len(rows), sample.binding.widths.bins), part, part.views[0], measure
+    )
 
 
 def _autocorrelation(changes: Array, lag: int) -> float:
@@ -183,7 +190,7 @@ def _joins_lines(sample: Sample, pyramid: Pyramid, narrower: int) -> bool:
     boxes = _finest_boxes(sample, rows)
     if _edge_change_ratio(boxes, narrower) >= _edge_change_ratio(boxes, width):
         return False
-    changes = _changes(boxes)
+    changes = _finest_changes(sample, rows)
     at_shorter_lags = max((_autocorrelation(changes, lag) for lag in range(3, narrower - 2)), default=0)
     return _autocorrelation(changes, narrower) > 2 * at_shorter_lags
 

@@ -96,23 +96,21 @@ class CocoDataset(Json):
 
 def _shapes(record: Record) -> Iterator[dict[str, Any]]:
     """Yield each object's geometry and score. Masks and oriented boxes are polygons: Label Studio imports no RLE."""
-    from detectpp.io.detections.polygons import outline
-
     detections, masks = record.found, iter(record.masks())
     sides = detections.xyxy[:, 2:] - detections.xyxy[:, :2]
-    for index, box in enumerate(numbers(np.hstack([detections.xyxy[:, :2], sides]))):
-        shape = {
-            "bbox": box,
-            "area": numbers(sides[index].prod()),
-            "segmentation": [],
-            "score": numbers(detections.scores[index]),
-        }
+    boxes = numbers(np.hstack([detections.xyxy[:, :2], sides]))
+    areas, scores = numbers(sides.prod(1)), numbers(detections.scores)
+    for index, (box, area, score) in enumerate(zip(boxes, areas, scores, strict=True)):
+        shape = {"bbox": box, "area": area, "segmentation": [], "score": score}
         if detections.obb is not None:
             corners = geometry.oriented_corners(detections.obb[index : index + 1])
             shape |= {"segmentation": [numbers(corners.ravel())], "area": numbers(detections.obb[index, 2:4].prod())}
             shape["rbox"] = numbers(detections.obb[index])
-        if record.has_masks and len(polygon := outline(mask := next(masks))):
-            shape |= {"segmentation": [numbers(polygon.ravel())], "area": int(np.count_nonzero(mask))}
+        if record.has_masks:
+            from detectpp.io.detections.polygons import outline
+
+            if len(polygon := outline(mask := next(masks))):
+                shape |= {"segmentation": [numbers(polygon.ravel())], "area": int(np.count_nonzero(mask))}
         if detections.keypoints is not None:
             points = detections.keypoints[index]
             shown = [[x, y, 2] if visibility >= VISIBLE else [0, 0, 0] for x, y, visibility in numbers(points)]

@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import cycle
 from typing import Any, NamedTuple
 
@@ -42,6 +43,7 @@ def raw_forms(shapes: Sequence[str], dtypes: Sequence[str]) -> list[RawForm]:
     return list(map(RawForm, sizes, cycle(map(raw_dtype, dtypes or ["float32"]))))
 
 
+@lru_cache(maxsize=1024)
 def is_named(stem: str, name: str) -> bool:
     """Return True if a file's stem or an archive's key is this tensor's name, perhaps after a photo's name.
 
