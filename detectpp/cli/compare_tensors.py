@@ -13,8 +13,9 @@ from detectpp.cli import console
 from detectpp.comparison.boxes import Tolerances
 from detectpp.comparison.dumps import Dump, Entry, pair_tensors, sides
 from detectpp.comparison.rows import RowDifference, row_difference
-from detectpp.comparison.tensors import UNEXPLAINED, Aligned, Quant, aligned, difference
+from detectpp.comparison.tensors import UNEXPLAINED, Aligned, aligned, difference
 from detectpp.core import checks
+from detectpp.core.vocabulary import Quant
 from detectpp.decoding.frame import Frame
 from detectpp.errors import InputError
 from detectpp.io.tensors.headerless import RawForm
@@ -151,7 +152,7 @@ def _table(rows: Sequence[dict[str, Any]]) -> str:
                 "on {rows} rows of objects: median score drift {score_drift:.3f} and IoU {iou:.2f}".format(**objects)
             )
         if fitted := row.get("fitted_quant"):
-            notes.append(f"fitted --quant {fitted.scale:.4g},{round(fitted.zero)}")
+            notes.append(f"fitted --quant {fitted.scale:.4g},{round(fitted.zero_point)}")
         return [name, "x".join(map(str, both[0]["shape"])), dtype, *figures, "; ".join(notes)]
 
     columns = ("tensor", "shape", "type", ">error", ">largest", ">cosine", ">saturated", "verdict")

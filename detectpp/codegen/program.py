@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from detectpp.codegen.expressions import INT, Expr, all_of, constant, variable
+from detectpp.codegen.expressions import Expr, all_of
 from detectpp.codegen.formulas import boxes, filters, placement, scan
-from detectpp.codegen.formulas.common import input_sides
+from detectpp.codegen.formulas.common import CELLS, input_sides, keypoint_count
 from detectpp.codegen.formulas.fields import Output, Strided
 from detectpp.codegen.formulas.lists import fields_of
 from detectpp.codegen.formulas.masks import mask_of
@@ -49,9 +49,7 @@ class Program:
 
         extras = reading.plan.extras
         has_keypoints = extras.kind == Extra.KEYPOINTS
-        self.keypoints = (
-            constant("KEYPOINTS", extras.fields // extras.point_size, is_public=True) if has_keypoints else None
-        )
+        self.keypoints = keypoint_count(reading) if has_keypoints else None
         self.has_visibility = has_keypoints and extras.point_size == 3
         self.is_oriented = extras.kind == Extra.ANGLE
 
@@ -90,7 +88,7 @@ class Program:
     @property
     def cells(self) -> Expr:
         """Return the number of cells in the current level."""
-        return variable("cells", INT) if self.counts_rows else self.fields.cells
+        return CELLS if self.counts_rows else self.fields.cells
 
     @property
     def tested(self) -> Strided | None:

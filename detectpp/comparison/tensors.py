@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from detectpp.core.array_types import Array
+from detectpp.core.vocabulary import Quant
 
 _MIN_CHANNEL_RANGE = 0.25
 """A channel whose values span less than the usual score threshold can be lost without harm."""
@@ -15,13 +16,6 @@ _MIN_CHANNEL_VALUES = 16
 """Fewer values than this are too few to judge a channel by."""
 _MOST_AXES = 5
 UNEXPLAINED = "the error is above"
-
-
-class Quant(NamedTuple):
-    """A stored value `q` stands for `(q - zero) * scale`."""
-
-    scale: float
-    zero: float
 
 
 class Aligned(NamedTuple):
@@ -87,7 +81,7 @@ def difference(pair: Aligned, max_error: float) -> dict[str, Any]:
 
 def _dequantised(stored: Array, quant: Quant | None) -> Array:
     values = stored.astype(np.float64)
-    return (values - quant.zero) * quant.scale if quant else values
+    return (values - quant.zero_point) * quant.scale if quant else values
 
 
 def _norm(values: Array) -> float:

@@ -10,6 +10,7 @@ from detectpp.core.array_types import Array
 from detectpp.core.geometry import Size
 from detectpp.devices import DeviceChoice
 from detectpp.devices.decode_plan import PRIOR
+from detectpp.devices.reference import maths
 from detectpp.errors import InputError
 from detectpp.models.spec import Level, ModelSpec, RowOrder, SizeUnit, Step
 
@@ -39,7 +40,7 @@ def first_cell(spec: ModelSpec, level: Level, grid: Size, input_size: Size) -> A
     priors["point"] = np.multiply(step, spec.priors.offset if level.offset is None else level.offset)
     priors["point"] += level.shifts or 0
     priors["stride"] = step
-    priors["size"] = np.minimum(sizes, (width, height)) if (level.clip or spec.priors.clip) == "size" else sizes
+    priors["size"] = np.minimum(sizes, (width, height)) if spec.priors.clip_of(level) == "size" else sizes
     priors["variances"] = level.variances or spec.priors.variances
     return priors
 
@@ -59,11 +60,11 @@ def _level_table(spec: ModelSpec, level: Level, input_size: Size, order: RowOrde
     grid = level.grid(input_size)
     first = first_cell(spec, level, grid, input_size)
     priors = np.tile(first.view(np.float32), (grid[0] * grid[1], 1)).view(PRIOR)
-    priors["point"] += np.indices(grid, np.float32)[::-1].reshape(2, -1).T[:, None] * first["stride"]
+    priors["point"] += maths.cell_positions(*grid)[:, None] * first["stride"]
     priors = (priors if order == RowOrder.CELL_MAJOR else priors.T).ravel()
-    if (level.clip or spec.priors.clip) != "corners":
+    if spec.priors.clip_of(level) != "corners":
         return priors
-    corners = np.hstack([priors["point"] - priors["size"] / 2, priors["point"] + priors["size"] / 2])
+    corners = maths.corners(priors["point"], priors["size"])
     return _with_corners(priors, corners.clip(0, np.tile(input_size[::-1], 2)))
 
 
@@ -89,7 +90,7 @@ def _read_given(spec: ModelSpec, array: Array) -> Array:
             raise InputError(f"`priors` of shape {priors.shape} need `prior_form`: xyxy, cxcywh or cycxhw")
         if form != "xyxy":
             boxes = boxes if form == "cxcywh" else boxes[:, [1, 0, 3, 2]]
-            boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+            boxes = maths.corners(boxes[:, :2], boxes[:, 2:])
         priors = np.stack([boxes, np.broadcast_to(np.array(spec.priors.variances, np.float32), boxes.shape)])
     elif shape[:1] == (2,) and shape[2:] in ((), (4,), (1,)) and priors.size and priors.size % 8 == 0:
         priors = priors.reshape(2, -1, 4)
@@ -121,7 +122,7 @@ def prior_boxes(spec: ModelSpec, device: DeviceChoice, normalize: bool = True) -
                 shifts=np.ravel(level.shifts).tolist(),
                 step=step_of(spec, level, grid, spec.input_size)[::-1],
                 offset=spec.priors.offset if level.offset is None else level.offset,
-                clip=level.clip or spec.priors.clip,
+                clip=spec.priors.clip_of(level),
                 variances=(first["variances"][0] * gains).tolist(),
                 normalize=normalize,
                 device=device,

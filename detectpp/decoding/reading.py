@@ -213,7 +213,7 @@ class Reading:
             return Head(*grid, part.priors_per_cell, part.views, PriorSource.GRID, origins, self._centre())
         if self.spec.priors.table:
             raise InputError("a table of `priors` is only for rows, and these are grids; give `layers` in its place")
-        if (level.clip or self.spec.priors.clip) == "corners":
+        if self.spec.priors.clip_of(level) == "corners":
             raise InputError("clipping the corners of priors is only for rows; export the grids joined as rows")
         first = priors.first_cell(self.spec, level, grid, input_size)
         step = priors.step_of(self.spec, level, grid, input_size)

@@ -15,6 +15,7 @@ from detectpp.core.geometry import Size, size_text
 from detectpp.core.overlap import iou
 from detectpp.core.vocabulary import BoxForm, Unit
 from detectpp.decoding.reading import Reading
+from detectpp.devices.reference import maths
 from detectpp.evidence import agreement, facts, grids, identity, resolve
 from detectpp.evidence.agreement import LEAST_PARTNERS, Agreement
 from detectpp.evidence.findings import Fault, Finding
@@ -221,8 +222,7 @@ def _with_refitted_sizes(rows: Rows, pairs: Array) -> Agreement | None:
     one_hot = np.eye(prior_ids.max() + 1)[prior_ids]
     terms = (one_hot[first] - one_hot[second]) * weights
     log_scales = np.linalg.lstsq(terms, np.log(sizes[second] / sizes[first]) * weights, rcond=None)[0]
-    half_sizes = sizes * np.exp(log_scales[prior_ids]) / 2
-    return agreement.measure(np.hstack([centres - half_sizes, centres + half_sizes]), rows.scores, pairs)
+    return agreement.measure(maths.corners(centres, sizes * np.exp(log_scales[prior_ids])), rows.scores, pairs)
 
 
 def near_duplicates(candidate: Candidate) -> Finding | None:

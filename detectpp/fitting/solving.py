@@ -28,11 +28,10 @@ _MOST_HYPOTHESES, _MOST_SNAPPED, _MOST_SOLVED = 60, 40, 3
 
 
 class Solved(NamedTuple):
-    """A model that gives the answer's boxes, with each example's input size and the `Solution`'s error and cost."""
+    """A model that gives the answer's boxes, with each example's input size and the `Solution`'s cost."""
 
     spec: ModelSpec
     sizes: tuple[Size, ...]
-    error: float
     cost: int
     notes: tuple[str, ...]
 
@@ -212,7 +211,7 @@ def _as_model(match: Match, attempt: _Attempt) -> Solved:
     if spec.keypoints:
         point = _keypoint_term(match, attempt, offset, parameters)
         spec = replace(spec, keypoints=replace(spec.keypoints, point=point))
-    return Solved(spec, grids.sizes, solution.error, solution.cost, tuple(notes))
+    return Solved(spec, grids.sizes, solution.cost, tuple(notes))
 
 
 def _levels(grids: Grids, parameters: Parameters, has_sizes: bool) -> tuple[Level, ...]:

@@ -89,6 +89,13 @@ def is_stream(path: str) -> bool:
         return path == STANDARD or bool(is_descriptor) or (os.path.exists(path) and not os.path.isfile(path))
 
 
+def report_kept(error: BaseException, note: str) -> None:
+    """Tell the user what a failed run has kept."""
+    if isinstance(error, KeyboardInterrupt):  # it prints no message that could carry the note
+        log.warning("%s", note)
+    error.add_note(note)
+
+
 class Guard:
     """Stops an output from replacing an input, another output, or a file that a user may have worked on.
 
@@ -273,9 +280,7 @@ class Output:
         if self._temporary.exists():
             shown = self._temporary if Path(self.name).is_symlink() else Path(self.name).with_name(self._temporary.name)
             note = f"kept {self.frames} finished {'frame' if self.frames == 1 else 'frames'} in {shown}"
-            if isinstance(error, KeyboardInterrupt):  # it prints no message that could carry the note
-                log.warning("%s", note)
-            error.add_note(note)
+            report_kept(error, note)
 
 
 class _Progress(NamedTuple):

@@ -181,6 +181,10 @@ class Priors:
     anchors: Sizes = ()  # darknet's list of all anchor sizes, kept for the options that change it
     anchor_masks: tuple[tuple[int, ...], ...] = ()  # for each level, its indices in `anchors`
 
+    def clip_of(self, level: Level) -> str:
+        """Return how a level's priors are clipped: by its own rule, or else by the model's."""
+        return level.clip or self.clip
+
 
 _AFTER_SIGMOID = {Function.EXP: Function.ODDS, Function.SQUARED_SIGMOID: Function.SQUARED}
 

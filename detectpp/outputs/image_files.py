@@ -1,6 +1,5 @@
 """Writes a file for each image: annotated pictures or labels. Neither may replace a user's own files."""
 
-import logging
 import os
 import re
 from collections.abc import Sequence
@@ -11,14 +10,12 @@ from typing import TYPE_CHECKING, Self
 from detectpp.errors import InputError, about
 from detectpp.io.detections.formats import Encoder
 from detectpp.io.detections.records import Record
-from detectpp.io.files import Guard, Output
+from detectpp.io.files import Guard, Output, report_kept
 from detectpp.io.media import names
 from detectpp.outputs.pictures import is_our_picture
 
 if TYPE_CHECKING:
     from detectpp.io.detections.data_yaml import DataYaml
-
-log = logging.getLogger("detectpp")
 
 
 class FileForEachImage:
@@ -46,9 +43,7 @@ class FileForEachImage:
     def __exit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
         if error and self._written:
             note = f"wrote {self._written} {'file' if self._written == 1 else 'files'} in {self._folder}"
-            if isinstance(error, KeyboardInterrupt):  # it prints no message that could carry the note
-                log.warning("%s", note)
-            error.add_note(note)
+            report_kept(error, note)
 
     def _write(self, files: Sequence[tuple[str, bytes]]) -> None:
         for name, data in files:

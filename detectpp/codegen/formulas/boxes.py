@@ -21,7 +21,15 @@ from detectpp.codegen.expressions import (
     variable,
     where,
 )
-from detectpp.codegen.formulas.common import AXES, CORNERS, SIDES, apply_function, input_sides
+from detectpp.codegen.formulas.common import (
+    AXES,
+    CORNERS,
+    SIDES,
+    apply_function,
+    corners_of,
+    input_sides,
+    keypoint_count,
+)
 from detectpp.codegen.formulas.fields import Fields
 from detectpp.codegen.formulas.filters import clipped
 from detectpp.codegen.formulas.overlap import pixel_offsets, set_spread
@@ -239,9 +247,9 @@ class _BoxReader:
     def _keypoints(self, box: Expr, prior: Prior) -> None:
         """Add the loop that decodes the keypoints into `box`."""
         body, extras, term = self.body, self.plan.extras, self.plan.extras.term
-        count = constant("KEYPOINTS", extras.fields // extras.point_size, is_public=True)
+        count = keypoint_count(self.reading)
         if term.unit == Unit.BOX:
-            corners = [box.member(name) for name in CORNERS]
+            corners = corners_of(box)
             size = self._let_pair("box_width", "box_height", [corners[side + 2] - corners[side] for side in (0, 1)])
             prior = Prior(self._let_pair("box_x", "box_y", clipped(self.reading, corners)[:2]), prior.stride, size)
         with body.loop("k", count) as k:

@@ -7,6 +7,7 @@ from detectpp.decoding.reading import Reading
 
 OUTPUTS, SETTINGS, PLACEMENT, BOX = (variable(name, name) for name in ("outputs", "settings", "placement", "box"))
 CLASS_ID = variable("class_id", INT)
+CELLS = variable("cells", INT)
 SCORE_THRESHOLD = SETTINGS.member("score_threshold")
 AXES = ("x", "y")
 SIDES = ("width", "height")
@@ -48,6 +49,12 @@ def input_sides(reading: Reading) -> list[Expr]:
         return [expr(1)] * 2
     height, width = reading.input_size
     return [constant("INPUT_WIDTH", width, is_public=True), constant("INPUT_HEIGHT", height, is_public=True)]
+
+
+def keypoint_count(reading: Reading) -> Expr:
+    """Return the number of keypoints of one object."""
+    extras = reading.plan.extras
+    return constant("KEYPOINTS", extras.fields // extras.point_size, is_public=True)
 
 
 def photo_sides() -> list[Expr]:

@@ -38,7 +38,7 @@ def _split_by_level(reading: Reading, joined: Head) -> Iterator[Grid]:
         first_cell = priors.first_cell(spec, level, (height, width), size)
         head = replace(joined, height=height, width=width, priors_per_cell=count, views=views, priors=first_cell)
         head = replace(head, source=PriorSource.GRID, step_x=step_x, step_y=step_y)
-        yield Grid(head, is_prior_major, (level.clip or spec.priors.clip) == "corners")
+        yield Grid(head, is_prior_major, spec.priors.clip_of(level) == "corners")
         first_row += head.rows
 
 

@@ -18,6 +18,7 @@ from detectpp.codegen.expressions import (
     variable,
     where,
 )
+from detectpp.codegen.formulas.common import CELLS
 from detectpp.codegen.formulas.fields import Fields, Output, as_number, dequantised, length_of, values_of
 from detectpp.codegen.formulas.grids import Grid
 from detectpp.codegen.functions import Body
@@ -122,7 +123,7 @@ class ListByClass(Fields):
         super().__init__(reading, outputs, [Grid(replace(head, width=slots, views=of_class)) for of_class in views])
         self.class_id = self.level
         if not (self._is_separate or self._is_padded):
-            self.next_start = variable("start", INT) + 1 + variable("cells", INT) * FIELDS_BY_CLASS
+            self.next_start = variable("start", INT) + 1 + CELLS * FIELDS_BY_CLASS
 
     @cached_property
     def cells(self) -> Expr:

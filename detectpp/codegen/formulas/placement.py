@@ -26,6 +26,7 @@ from detectpp.codegen.formulas.common import (
     corners_of,
     gains,
     input_sides,
+    keypoint_count,
     photo_sides,
 )
 from detectpp.codegen.functions import Body, Function
@@ -171,7 +172,7 @@ def move_to_photo(reading: Reading) -> Function:
             body.set(corner, clamp(moved, 0, sides[index % 2]) if reading.clip else moved)
     if extras.kind == Extra.KEYPOINTS:
         is_clipped = reading.clip and (not reading.spec.keypoints or reading.spec.keypoints.clip)
-        with body.loop("k", constant("KEYPOINTS", extras.fields // extras.point_size, is_public=True)) as k:
+        with body.loop("k", keypoint_count(reading)) as k:
             for axis, name in enumerate(AXES):
                 point = BOX.member(f"keypoint_{name}", "real[]")[k]
                 moved = on_photo(reading, point, axis)

@@ -3,12 +3,10 @@
 from collections.abc import Sequence
 
 from detectpp.codegen.expressions import BOOL, INT, apply, variable
-from detectpp.codegen.formulas.common import BOX, SCORE_THRESHOLD
+from detectpp.codegen.formulas.common import BOX, CELLS, SCORE_THRESHOLD
 from detectpp.codegen.formulas.fields import Fields
 from detectpp.codegen.formulas.scores import Scores
 from detectpp.codegen.functions import Body, Function
-
-CELLS = variable("cells", INT)
 
 
 def find_boxes(fields: Fields, scores: Scores, read_box: Function, steps: Sequence[Function]) -> Function:
@@ -18,7 +16,7 @@ def find_boxes(fields: Fields, scores: Scores, read_box: Function, steps: Sequen
     least = scores.least and body.let("least", scores.least)
     tested = scores.tested_role and fields.strided(scores.tested_role)
     values = tested and body.let("values", tested.values)
-    with body.loop("prior", fields.priors if not fields.prior.is_number() else 1) as prior:
+    with body.loop("prior", fields.priors) as prior:
         # `next_above` searches contiguous values. In any other case, the rows are tested one by one.
         if not (tested and values and least and tested.cell_step.is_number(1)) or scores.is_relative:
             with body.loop("cell", cells), body.when(scores.may_pass):

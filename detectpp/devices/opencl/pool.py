@@ -11,12 +11,6 @@ _MOST_SUMMED = 2**16
 _MOST_FOR_A_TEAM = 2048
 """On a GPU, a plane with more cells keeps a whole group busy."""
 
-_MACROS = {
-    (average, indices): f"-DAVERAGE={average:d} -DINDICES={indices:d}"
-    for average in (False, True)
-    for indices in (False, True)
-}
-
 
 class _Launch(NamedTuple):
     file: str
@@ -29,7 +23,7 @@ class _Launch(NamedTuple):
 def pool(runtime: Runtime, plan: Pool, x: Buffer, y: Buffer, indices: Buffer | None = None) -> None:
     """Enqueue max, average or global pooling."""
     file, name, arguments, groups, items = _choose(runtime, plan, indices is not None)
-    macros = _MACROS[plan.average, indices is not None] if file == "pool_fast" else ""
+    macros = f"-DAVERAGE={plan.average:d} -DINDICES={indices is not None:d}" if file == "pool_fast" else ""
     arguments = {**arguments, "x": x, "y": y, "indices": indices}
     runtime.launch(file, name, arguments, groups=groups, items=items, macros=macros)
 

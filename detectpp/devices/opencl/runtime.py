@@ -196,8 +196,7 @@ class Runtime:
                 self._idle_queue = array.queue
             return None if array.offset else Buffer(array.base_data, array.dtype)
         if self._shares_host_memory:
-            self._in_use.append(memory := cl.Buffer(self.context, access, 0, array))
-            return Buffer(memory, array.dtype)
+            return self._hold(cl.Buffer(self.context, access, 0, array), array.dtype)
         return None
 
     def input(self, array: Tensor) -> Buffer:
