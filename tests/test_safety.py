@@ -307,3 +307,20 @@ cli.main()
     command = [helpers.COMMAND[0], "-c", code, *helpers.words("pool", HEADS[0], "--kernel 1 -o out.npy")]
     assert subprocess.run(command, timeout=60).returncode == 130
     assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "pool in --kernel 1",
+        "region in --activations --classes 1 --num 1 --logistic",
+        "roipool in rois.npy --mode max --output-size 1",
+        "proposal in in --input-size 64",
+        "priorgrid in --feature-size 2 --stride 8",
+    ],
+)
+def test_an_operator_never_replaces_an_input_in_a_folder_of_folders(cli, command):
+    Path("in/a").mkdir(parents=True)
+    np.save("in/a/x.npy", np.ones((1, 6, 4, 4), np.float32))
+    np.save("rois.npy", np.float32([[0, 0, 0, 2, 2]]))
+    assert "is also an input" in cli(command, "-o in/a/x.npy", status=2).err

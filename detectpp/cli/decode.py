@@ -243,7 +243,8 @@ def _write_activations(paths: list[str], layer: dict[str, Any], headerless: Head
     if len(outputs.output or ()) > 1 or outputs.format not in (None, "npy"):
         raise InputError("`activations` writes one stream of .npy tensors; give at most one -o, and no `format`")
     files = tensor_files.list_files(paths, headerless.forms)
-    with tensor_output((outputs.output or [STANDARD])[0], Guard(files), any(map(is_live, files))) as write:
+    guard = Guard(tensor_files.inside(files))
+    with tensor_output((outputs.output or [STANDARD])[0], guard, any(map(is_live, files))) as write:
         for array, path in timed("read", tensor_files.read_arrays(files, headerless.forms)):
             with about(name_of(path)):
                 result = ops.region(arrays.batched(array), **layer)

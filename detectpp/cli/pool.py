@@ -10,7 +10,7 @@ from detectpp.core import arrays
 from detectpp.core.timing import timed
 from detectpp.errors import about
 from detectpp.io.files import Guard, is_live, name_of
-from detectpp.io.tensors.reader import list_files, read_arrays
+from detectpp.io.tensors.reader import inside, list_files, read_arrays
 from detectpp.outputs.writers import tensor_output
 
 
@@ -57,7 +57,7 @@ def pool(
     Example: detectpp pool maps.npy --kernel 3 --stride 2 --pads 1 -o pooled.npy
     """
     files = list_files(tensors, headerless.forms)
-    guard, live = Guard(files), any(map(is_live, files))
+    guard, live = Guard(inside(files)), any(map(is_live, files))
     with ExitStack() as stack:
         paths = [output, indices] if indices else [output]
         writers = [stack.enter_context(tensor_output(path, guard, live)) for path in paths]

@@ -11,7 +11,7 @@ from detectpp.cli.options import Running, TensorOutput, argument, choice, given,
 from detectpp.decoding.priors import prior_boxes
 from detectpp.errors import InputError, about
 from detectpp.io.files import Guard, is_live, name_of
-from detectpp.io.tensors.reader import read_arrays
+from detectpp.io.tensors.reader import inside, read_arrays
 from detectpp.models import keys
 from detectpp.models.load import load_model
 from detectpp.ops.priors import CLIPS
@@ -136,7 +136,7 @@ def priorgrid(
 
     Example: detectpp priorgrid anchors.npy --feature-size 50x38 --stride 16 -o grid.npy
     """
-    with tensor_output(output, Guard([anchors]), is_live(anchors)) as write:
+    with tensor_output(output, Guard(inside([anchors])), is_live(anchors)) as write:
         for array, path in read_arrays([anchors]):
             with about(name_of(path)):
                 grid = ops.priorgrid(

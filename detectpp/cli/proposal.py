@@ -10,7 +10,7 @@ from detectpp.core import arrays
 from detectpp.core.timing import timed
 from detectpp.errors import InputError, about
 from detectpp.io.files import Guard, is_live, name_of
-from detectpp.io.tensors.reader import list_files, read_arrays
+from detectpp.io.tensors.reader import inside, list_files, read_arrays
 from detectpp.outputs.writers import tensor_output
 
 
@@ -56,7 +56,7 @@ def proposal(
 
     Example: detectpp proposal scores.npy deltas.npy --input-size 1000x600 -o rois.npy
     """
-    guard, live = Guard(list_files([scores, deltas])), is_live(scores) or is_live(deltas)
+    guard, live = Guard(inside(list_files([scores, deltas]))), is_live(scores) or is_live(deltas)
     score_arrays = timed("read", read_arrays([scores]))
     delta_arrays = score_arrays if scores == deltas else timed("read", read_arrays([deltas]))
     with ExitStack() as stack:

@@ -22,7 +22,7 @@ from detectpp.core.timing import timed
 from detectpp.errors import InputError, about
 from detectpp.io.detections.records import read_stored
 from detectpp.io.files import STANDARD, Guard, is_live, name_of
-from detectpp.io.tensors.reader import list_files, read_arrays
+from detectpp.io.tensors.reader import inside, list_files, read_arrays
 from detectpp.outputs.writers import tensor_output
 from detectpp.streams import rois as roi_streams
 
@@ -108,7 +108,7 @@ def roipool(
         raise InputError("the tensor and the ROIs cannot both come from stdin; name a file for one")
     scale = None if spatial_scale is None else checks.positive("spatial_scale", spatial_scale)
     files, pictures = list_files([tensor]), Pictures(image_size=image_size)
-    with tensor_output(output, Guard([*files, rois]), is_live(tensor) or is_live(rois)) as write:
+    with tensor_output(output, Guard([*inside(files), rois]), is_live(tensor) or is_live(rois)) as write:
         for x, stored in roi_streams.paired(
             (arrays.batched(x) for x, _ in timed("read", read_arrays(files))), read_stored(rois)
         ):
