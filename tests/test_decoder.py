@@ -186,3 +186,10 @@ def zeros(*shapes, dtype=np.float32):
 def test_refusals(model, options, tensors, words):
     with pytest.raises(InputError, match=words):
         Decoder(model, device="numpy", **options)(tensors)
+
+
+def test_a_batch_may_have_an_ignored_tensor_without_a_batch_axis(device):
+    rows, extra = flat_v8((48, 48, 20, 20, 0, 0.9)), np.ones(1, np.float32)
+    decoder = Decoder("yolov8", device=device, ignore=["extra"], clip_before_nms="photo")
+    for second, sizes, counts in ((0 * rows, None, [1, 0]), (rows, [(640, 640), (320, 320)], [1, 1])):
+        assert list(map(len, decoder({"out": np.concatenate([rows, second]), "extra": extra}, sizes))) == counts

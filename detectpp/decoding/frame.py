@@ -53,11 +53,8 @@ class Frame(NamedTuple):
                 ]
             if not images:
                 return []
-        return [
-            image
-            for image in images
-            if not any(tensor.reshape(batch, -1)[image].any() for tensor in self.tensors if tensor.size)
-        ]
+        batched = [tensor for tensor in self.tensors if images and tensor.size and not tensor.size % batch]
+        return [image for image in images if not any(values.any() for values in of_one_image(batched, batch, image))]
 
     def places_of(self, words: Sequence[str]) -> set[int]:
         """Return the indices of the tensors with these names. If none matches, read numbers as positions from 1."""
@@ -108,3 +105,8 @@ def shapes_text(shapes: Sequence[Shape]) -> str:
     if len(shapes) > 1:
         return f"{', '.join(map(str, shapes[:-1]))} and {shapes[-1]}"
     return str(shapes[0]) if shapes else "no tensor"
+
+
+def of_one_image(tensors: Sequence[Tensor], batch: int, image: int) -> list[Tensor]:
+    """Return one image's values in each tensor. An ignored tensor may have no batch axis, and then stays whole."""
+    return [tensor if tensor.size % batch else tensor.reshape(batch, -1)[image] for tensor in tensors]

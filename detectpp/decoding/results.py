@@ -12,6 +12,7 @@ from detectpp.core.array_types import Array, Tensor
 from detectpp.core.geometry import Size
 from detectpp.core.timing import stage
 from detectpp.decoding import masks
+from detectpp.decoding.frame import of_one_image
 from detectpp.decoding.reading import Reading, plan_for
 from detectpp.detections import Detections
 from detectpp.devices import DeviceChoice
@@ -63,7 +64,7 @@ def _decode_separately(
     """Decode a batch one image at a time, because each photo size needs its own plan."""
     batch = len(image_sizes)
     return [
-        decode(reading, [tensor.reshape(batch, -1)[image] for tensor in tensors], [size], device)[0]
+        decode(reading, of_one_image(tensors, batch, image), [size], device)[0]
         for image, size in enumerate(image_sizes)
     ]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from detectpp.core.array_types import Array
 from detectpp.decoding.binding import Binding
-from detectpp.decoding.frame import Frame
+from detectpp.decoding.frame import Frame, of_one_image
 from detectpp.decoding.reading import Reading, plan_for
 from detectpp.devices.reference import Reference
 from detectpp.diagnosis import fixes, hints, refusals
@@ -235,7 +235,7 @@ def _detections(candidate: Candidate) -> Array:
     reading, sample, batch = candidate.reading, candidate.sample, candidate.binding.batch
     if sample.is_blank or not (sample.best_scores(reading.values) > reading.scoring.threshold).any():
         return np.empty(0)
-    tensors = [tensor.reshape(batch, -1)[sample.image] for tensor in candidate.binding.frame.tensors]
+    tensors = of_one_image(candidate.binding.frame.tensors, batch, sample.image)
     result = Reference().detect(plan_for(reading, None, 1), reading.suppression, tensors)
     detections, longest_side = result.candidates, max(reading.input_size or (1,))
     extras = np.empty((len(detections), 0)) if result.extras is None else result.extras
