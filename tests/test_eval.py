@@ -248,3 +248,10 @@ def test_any_number_of_detections_equal_themselves(cli):
     rows = [ROW | {"box": [10 * at, 0, 10 * at + 8, 8 * (at > 0)], "score": 1 - at / 200} for at in range(150)]
     Path("many.jsonl").write_text(json.dumps({"detections": rows}))
     assert report(cli, "many.jsonl --truth many.jsonl")[0]["ap"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize("text", ["null", "3", "true"])
+def test_a_truth_that_is_one_json_value_is_refused(cli, text):
+    Path("d.jsonl").write_text('{"source": "a.png", "detections": []}')
+    Path("t.json").write_text(text)
+    assert "is not a COCO annotation file" in cli("eval d.jsonl --truth t.json", status=2).err

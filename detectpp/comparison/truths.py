@@ -119,7 +119,7 @@ def _holds_detections(path: str) -> bool:
     """Return True if the file holds detections. COCO annotations are one JSON object without a `detections` key."""
     if Path(path).suffix.lower() != ".json":
         return Path(path).suffix.lower() in (".jsonl", ".npy") or path == "-"
-    with suppress(OSError, ValueError), open(path, encoding="utf-8-sig") as file:
+    with suppress(OSError, ValueError, TypeError), open(path, encoding="utf-8-sig") as file:
         first = file.readline(2**16).strip()
         return first.startswith("[") or "detections" in json.loads(first)
     return False
