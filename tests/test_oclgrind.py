@@ -29,6 +29,12 @@ read = sources._read
 sources._read = lambda name: read(name).replace("sync_group();", "" if name == "pool_fast.cl" else "sync_group();")
 cases.CHECKS = {"wide": cases.CHECKS["pool, wide"]}
 """
+CHECKED_ROIS = """
+from dataclasses import replace
+run = OpenCL.run
+OpenCL.run = lambda self, plan, *arrays: run(self, replace(plan, must_check_rois=True), *arrays)
+cases.CHECKS = {"roi_max": cases.CHECKS["roi_max"]}
+"""
 
 
 def simulate(tuning, change=""):
@@ -46,8 +52,9 @@ def simulate(tuning, change=""):
 
 
 @pytest.mark.parametrize("tuning", ["CPU_TUNING", "GPU_TUNING"])
-def test_nothing_is_reported(tuning):
-    done = simulate(tuning)
+@pytest.mark.parametrize("change", ["", CHECKED_ROIS], ids=["host arrays", "ROIs checked on the device"])
+def test_nothing_is_reported(tuning, change):
+    done = simulate(tuning, change)
     assert (done.returncode, done.stderr[:3000], done.stdout) == (0, "", "[]\n")
 
 
