@@ -32,9 +32,18 @@ def cramped(opencl):
     """A device that fails on any buffer past 200 kB."""
 
     class Cramped(Runtime):
-        def _hold(self, memory, dtype):
-            assert memory.size <= 200_000
-            return super()._hold(memory, dtype)
+        def input(self, array):
+            assert array is None or array.nbytes <= 200_000
+            return super().input(array)
+
+        def output(self, array):
+            assert array.nbytes <= 200_000
+            return super().output(array)
+
+        def empty(self, *arguments, **keywords):
+            buffer = super().empty(*arguments, **keywords)
+            assert buffer.memory.size <= 200_000
+            return buffer
 
     runtime = Cramped(opencl.runtime.context, opencl.runtime.device)
     runtime.most_bytes = 160_000

@@ -21,6 +21,7 @@ MAX_ELEMENTS = 2**31 - 2**25
 _FLOATS = (np.dtype(np.float32), np.dtype(np.float16))
 _QUANTISED = (np.dtype(np.int16), np.dtype(np.uint16), np.dtype(np.int8), np.dtype(np.uint8))
 _INT = (np.dtype(np.int32),)
+_STORED = (*_FLOATS, *_QUANTISED, *_INT)
 _DLPACK_CUDA = (2, 13)  # DLPack's device types for CUDA memory and CUDA managed memory
 
 
@@ -95,19 +96,21 @@ def _cuda_libraries() -> Any:
     return libraries
 
 
+def _is_ready(value: Tensor, dtypes: Sequence[np.dtype[Any]]) -> bool:
+    """Return True if kernels can read `value` as it is, and it has one of these dtypes."""
+    if type(value) is np.ndarray:
+        flags = value.flags
+        return flags.c_contiguous and flags.aligned and value.dtype in dtypes and value.size <= MAX_ELEMENTS
+    return on_device(value) and value.flags.c_contiguous and value.dtype in dtypes and value.size <= MAX_ELEMENTS
+
+
 def _convert(name: str, value: Tensor, kinds: str, expected: str, dtypes: Sequence[np.dtype[Any]]) -> Tensor:
     """Return `value` as a contiguous array. Keep its dtype if that is in `dtypes`, or else convert to `dtypes[0]`.
 
     `kinds` lists the accepted values of `dtype.kind`, and `expected` describes them for the error message. A
     `pyopencl.array.Array` is never converted, so it must already have the right form.
     """
-    is_aligned_host_array = type(value) is np.ndarray and value.flags.aligned
-    if (
-        (is_aligned_host_array or on_device(value))
-        and value.dtype in dtypes
-        and value.flags.c_contiguous
-        and value.size <= MAX_ELEMENTS
-    ):
+    if _is_ready(value, dtypes):
         return value
     value = as_tensor(name, value)
     check_size(name, value.shape)
@@ -136,8 +139,9 @@ def stored(name: str, value: Tensor) -> Tensor:
     Floats become float32 or float16. Integers of 8 or 16 bits are quantised values, and keep their type. Wider integers
     are class ids or counts, and become int32.
     """
-    if not isinstance(value, np.ndarray):
-        value = as_tensor(name, value)
+    if _is_ready(value, _STORED):
+        return value
+    value = as_tensor(name, value)
     if value.dtype.kind == "f":
         return _convert(name, value, "f", "", _FLOATS)
     if value.dtype.kind == "b" and not on_device(value):  # instance masks may be boolean

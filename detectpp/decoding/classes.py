@@ -11,8 +11,7 @@ _COCO_IDS = 90  # COCO's ids, including the unused ones
 class Names(dict[int, str]):
     """Class names by id. A class without one is called by its number."""
 
-    def __missing__(self, class_id: int) -> str:
-        return str(class_id)
+    __missing__ = staticmethod(str)
 
 
 def names_of(binding: Binding, least_classes: int) -> tuple[str, ...]:

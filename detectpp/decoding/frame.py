@@ -80,7 +80,7 @@ class Frame(NamedTuple):
 def frame_of(tensors: Any) -> Frame:
     """Return a frame made of one tensor, several tensors, or a mapping from names to tensors."""
     names: Sequence[str] = ()
-    if isinstance(tensors, list):
+    if isinstance(tensors, list):  # tested first only because that is fast
         pass
     elif isinstance(tensors, Mapping):
         names, tensors = list(map(_name_of, tensors)), tensors.values()

@@ -6,7 +6,9 @@ from detectpp.core import arrays, checks
 from detectpp.core.array_types import Tensor
 from detectpp.devices import DeviceChoice
 from detectpp.devices.selection import DetectionOutput, Method, Suppression
-from detectpp.ops.execute import checked_limit, deliver, detect, in_image_order
+from detectpp.ops.execute import cached_plan, checked_limit, deliver, detect, in_image_order
+
+_cached_layer = cached_plan(DetectionOutput)
 
 
 def detection_output(
@@ -54,7 +56,7 @@ def detection_output(
     batch, _, num_classes = conf.shape
     loc_shape = (batch, num_priors, 4) if share_location else (batch, num_priors, num_classes, 4)
     arrays.check_axes("`loc`", loc.shape, *loc_shape)
-    plan = DetectionOutput(
+    plan = _cached_layer(
         batch=batch,
         num_priors=num_priors,
         num_classes=num_classes,

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib import import_module
 from typing import Any, ParamSpec, TypeVar
@@ -30,19 +31,28 @@ log = logging.getLogger("detectpp")
 
 
 def cached_plan(planner: Callable[P, T]) -> Callable[P, T]:
-    """Cache the results of a function that builds a plan. Calls with unhashable arguments bypass the cache.
+    """Cache the results of a function that builds a plan. It gets any list or array as a tuple, if that is valid.
 
-    Checking the parameters can take longer than running the kernel.
+    Checking the parameters can take longer than running the kernel, and a device replays its recorded commands only if
+    it gets the same plan object.
     """
     cached: Callable[..., T] = lru_cache(maxsize=128, typed=True)(planner)
 
     def plan(*arguments: P.args, **keywords: P.kwargs) -> T:
         try:
             return cached(*arguments, **keywords)
-        except TypeError:
+        except TypeError:  # an argument is not hashable
+            with suppress(TypeError, InputError):  # an error should quote the argument as it was given
+                return cached(*map(_frozen, arguments), **keywords)
             return planner(*arguments, **keywords)
 
     return plan
+
+
+def _frozen(value: Any) -> Any:
+    """Return a list or an array as a tuple, at any depth. Return any other value unchanged."""
+    value = value.tolist() if type(value) is np.ndarray else value
+    return tuple(map(_frozen, value)) if type(value) in (list, tuple) else value
 
 
 def execute(
@@ -61,13 +71,14 @@ def execute(
     inputs, device_array = _find_device_array(inputs)
     if out is not None:
         return [_execute_into(plan, inputs, shape, device, out, dtypes)]
-    array_type: type = type(device_array)
     selected_device = devices.select(device, inputs)
-    allocate = _allocator_for(array_type)
-    outputs = [allocate(device_array, shape, dtype) for dtype in dtypes]
+    if device_array is None:
+        outputs = [host_memory.empty(shape, dtype) for dtype in dtypes]
+    else:
+        outputs = [_allocator_for(device_array.__class__)(device_array, shape, dtype) for dtype in dtypes]
     if 0 not in shape:
         selected_device.run(plan, inputs, outputs)
-    return list(map(_to_callers_type, outputs)) if on_cuda(device_array) else outputs
+    return outputs if device_array is None else [_to_callers_type(output) for output in outputs]
 
 
 def _execute_into(

@@ -4,7 +4,6 @@ The operating system zeroes each new page, which takes as long as a kernel takes
 allocations by itself, but not large ones. So when a large result is freed, its memory is kept for the next.
 """
 
-import math
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -21,14 +20,15 @@ _spare: deque[Array] = deque(maxlen=1)
 
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
     """Return an uninitialised array, like `np.empty`. A large one may reuse the memory of an earlier result."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
+    fresh = np.empty(shape, dtype)  # which costs no pages until it is written
+    size = fresh.nbytes
     if not _MIN_REUSED_BYTES <= size <= _MAX_REUSED_BYTES:
-        return np.empty(shape, dtype)
+        return fresh
     memory = None
     with suppress(IndexError):
         memory = _spare.pop()
     if memory is None or not size <= len(memory) <= 2 * size:
-        memory = np.empty(size, np.uint8)
+        memory = fresh.reshape(-1).view(np.uint8)
     result = np.frombuffer(memory.data[:size], dtype)  # every view of the result has this as its base
     weakref.finalize(result, _spare.append, memory)
     return result.reshape(shape)

@@ -92,7 +92,7 @@ def nms(
     return Kept(deliver(inputs, kept["index"].view(np.int32)), deliver(inputs, kept["score"]))
 
 
-_listing = cached_plan(Listing)  # a device replays its recorded commands if it gets the same plan object
+_listing = cached_plan(Listing)
 
 
 @cached_plan

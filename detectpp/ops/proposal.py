@@ -12,7 +12,9 @@ from detectpp.core.vocabulary import Sizes
 from detectpp.devices import DeviceChoice
 from detectpp.devices.selection import Method, Proposal, Suppression
 from detectpp.errors import InputError
-from detectpp.ops.execute import checked_limit, deliver, detect, in_image_order
+from detectpp.ops.execute import cached_plan, checked_limit, deliver, detect, in_image_order
+
+_cached_proposal = cached_plan(Proposal)
 
 
 class Proposals(NamedTuple):
@@ -78,7 +80,7 @@ def proposal(
     input_height, input_width = checks.size("input_size", input_size)
     scale_y, scale_x = checks.pair("image_scale", image_scale, checks.positive)
     min_side = checks.not_negative("min_size", min_size)
-    plan = Proposal(
+    plan = _cached_proposal(
         batch=batch,
         height=height,
         width=width,

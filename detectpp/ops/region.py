@@ -66,6 +66,28 @@ def yolo_decode(
     cy, w and h in fractions of the input, the objectness, and each class's probability times the objectness.
     """
     x = arrays.activations("the tensor", x)
+    layer_options = classes, num, mask, coords, softmax, layout
+    plan = _decode_plan(x.shape, *layer_options, anchors, anchor_units, input_size, scale_xy)
+    layer = plan.region
+    shape = (layer.batch, layer.height * layer.width * layer.num_anchors, layer.entries)
+    return execute(plan, [x], shape, device, out)[0]
+
+
+@cached_plan
+def _decode_plan(
+    shape: Shape,
+    classes: int,
+    num: int,
+    mask: Numbers,
+    coords: int,
+    softmax: bool,
+    layout: str,
+    anchors: Sequence[Sequence[float]] | Numbers,
+    anchor_units: str,
+    input_size: Pair | None,
+    scale_xy: float,
+) -> YoloDecode:
+    """Check the parameters of `yolo_decode`, and return the plan."""
     if coords != 4:
         checks.refuse("coords", coords, "4, for a box")
     anchor_indices = _anchors_used(num, mask, softmax)
@@ -73,16 +95,13 @@ def yolo_decode(
     if len(sizes) != num:
         raise InputError(f"`anchors` has {len(sizes)} pairs, but `num` is {num}; give one pair for each")
     checks.mask_within(anchor_indices, num)
-    layer = _plan(x.shape, classes, num, mask, coords, softmax, layout)
+    layer = _plan(shape, classes, num, mask, coords, softmax, layout)
     in_cells = checks.choice("anchor_units", anchor_units, ANCHOR_UNITS) == "cells"
     height, width = (layer.height, layer.width) if in_cells else checks.size("input_size", input_size)
     fractions = tuple((sizes[anchor][0] / width, sizes[anchor][1] / height) for anchor in anchor_indices)
-    plan = YoloDecode(layer, fractions, checks.positive("scale_xy", scale_xy))
-    shape = (layer.batch, layer.height * layer.width * layer.num_anchors, layer.entries)
-    return execute(plan, [x], shape, device, out)[0]
+    return YoloDecode(layer, fractions, checks.positive("scale_xy", scale_xy))
 
 
-@cached_plan
 def _anchors_used(num: int, mask: Numbers, softmax: bool) -> Sequence[int]:
     """Return the indices of the head's anchors. The anchor mask applies only without a softmax."""
     all_anchors, anchor_mask = range(checks.whole("num", num)), checks.several("mask", mask, checks.index)

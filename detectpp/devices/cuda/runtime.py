@@ -11,7 +11,7 @@ from detectpp.core.cuda.driver import Card, Copy
 from detectpp.core.timing import stage
 from detectpp.devices.cuda.memory_pool import Allocation, SharedPool
 from detectpp.devices.cuda.sharing import Ownership
-from detectpp.devices.opencl.runtime import Buffer, Runtime
+from detectpp.devices.opencl.runtime import Buffer, Memory, Runtime
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 
@@ -52,8 +52,8 @@ class SharingRuntime(Runtime):
             for allocation in temporaries:
                 self.shared_pool.give_back(allocation)
 
-    def input(self, array: Tensor) -> Buffer:
-        """Return a buffer for kernels to read the array from. For a CUDA array, `prepare_inputs` fills it later."""
+    def input(self, array: Tensor | None) -> Memory | None:
+        """Return memory for kernels to read the array from. For a CUDA array, `prepare_inputs` fills it later."""
         if type(array) is not CudaArray:
             return super().input(array)
         address, size = array.extent()
@@ -61,26 +61,25 @@ class SharingRuntime(Runtime):
         if not allocation:
             allocation = self._take_temporary(size)
             self._copies.append(Copy(allocation.address, address, size, array.stream))
-        stored = Buffer(allocation.buffer, array.dtype)
         if not array.strided:
-            return stored
+            return allocation.buffer
         packed = self.empty(array.size, array.dtype)
-        self._repacks.append((array, stored, packed))
-        return packed
+        self._repacks.append((array, Buffer(allocation.buffer, array.dtype), packed))
+        return packed.memory
 
-    def output(self, array: Tensor) -> Buffer:
-        """Return a buffer for kernels to write the array's values to."""
+    def output(self, array: Tensor) -> Memory:
+        """Return memory for kernels to write the array's values to."""
         if type(array) is not CudaArray:
             return super().output(array)
         allocation = self._use_in_place(array, array.address) or self._take_temporary(array.nbytes)
-        return Buffer(allocation.buffer, array.dtype)
+        return allocation.buffer
 
-    def deliver(self, buffer: Buffer, array: Tensor) -> None:
-        """Copy an output buffer to its array, unless the kernels wrote to the array directly."""
+    def deliver(self, memory: Memory, array: Tensor) -> None:
+        """Copy output memory to its array, unless the kernels wrote to the array directly."""
         if type(array) is not CudaArray:
-            return super().deliver(buffer, array)
+            return super().deliver(memory, array)
         for allocation in self._temporaries:
-            if allocation.buffer is buffer.memory:
+            if allocation.buffer is memory:
                 self._release_to_cuda()
                 self.card.copy([Copy(array.address, allocation.address, array.nbytes, array.stream)])
 
@@ -138,7 +137,7 @@ class SharingRuntime(Runtime):
         arguments = {"x": stored, "y": packed, "axes": self.table(axes.tobytes()), "lost": overflow_flag}
         counts = {"rank": len(shape), "first": first, "count": array.size}
         self.launch("repack", "repack", arguments | counts, items=array.size, macros=_repack_macros(dtype, array.dtype))
-        if overflow_flag and self.read(overflow_flag, 1)[0]:
+        if overflow_flag and any(self.read(overflow_flag, 1)):
             raise int32_overflow_error(array.name)
 
 

@@ -25,7 +25,7 @@ def run(runtime: Runtime) -> None:
         arguments = {"y": y, "count": count, "value": value, "turns": _ITERATIONS, "factor": _FACTOR}
         runtime.launch("probe", "probe", arguments, items=count)
         runtime.zero(y, cleared)
-        *values, loop_result = runtime.read(y, count + 1).tolist()
+        *values, loop_result = np.frombuffer(runtime.read(y, count + 1), y.dtype).tolist()
     if values[:cleared] != [0] * cleared:
         raise WrongResultError("filling a buffer did not clear it")
     if values[cleared:] != [value] * (count - cleared):

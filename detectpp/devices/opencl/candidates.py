@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from detectpp.core.array_types import Array
 from detectpp.core.vocabulary import Activation, Storage
 from detectpp.devices.decode_plan import DecodePlan, Head, ScoreRule, View
 from detectpp.devices.opencl import sources
@@ -55,13 +54,12 @@ def find(runtime: Runtime, plan: DecodePlan, workspace: Workspace, *tensors: Buf
         runtime.launch("decode_top_k", "keep_best", arguments, groups=workspace.images)
 
 
-def gather(runtime: Runtime, plan: DecodePlan, workspace: Workspace, tensors: Sequence[Buffer], count: int) -> Array:
-    """Return the keypoints or mask coefficients of the `count` boxes that NMS kept."""
-    gathered = runtime.empty(count * plan.extras.fields, np.float32)
+def gather(runtime: Runtime, job: tuple[DecodePlan, Workspace], gathered: Buffer, *tensors: Buffer) -> None:
+    """Enqueue the kernels that read the keypoints or mask coefficients of the boxes that NMS kept."""
+    plan, workspace = job
     for launch in _launches(runtime, plan, tuple([tensor.dtype for tensor in tensors])):
         arguments = launch.arguments(tensors, workspace) | {"gathered": gathered}
         runtime.launch("decode_extras", "gather_extras", arguments, groups=plan.batch)
-    return runtime.read(gathered, count * plan.extras.fields).reshape(count, plan.extras.fields)
 
 
 @lru_cache(maxsize=64)

@@ -1,14 +1,15 @@
 """The `Device` that moves arrays to an OpenCL runtime and calls the launchers."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+
+import numpy as np
 
 from detectpp.core.array_types import Tensor
 from detectpp.core.arrays import on_device
 from detectpp.devices import plans, selection
 from detectpp.devices.decode_plan import DecodePlan
 from detectpp.devices.opencl import candidates, masks, merge, nms, pool, priors, region, roipool, splitting
-from detectpp.devices.opencl.runtime import Buffer, Recordings, Runtime
+from detectpp.devices.opencl.runtime import Buffer, Memory, Recordings, Runtime
 
 _LAUNCHERS: dict[type, Callable[..., None]] = {
     plans.Region: region.region,
@@ -35,10 +36,17 @@ _LEAST_CAPACITY = 1024
 def _find_and_suppress(
     runtime: Runtime, job: tuple[selection.Source, selection.Suppression, nms.Workspace], *buffers: Buffer | None
 ) -> None:
-    """Enqueue a detection. The workspace's two buffers of tallies come last, since they change places at each call."""
+    """Enqueue a detection."""
     source, rule, workspace = job
-    _LAUNCHERS[type(source)](runtime, source, workspace, *buffers[:-2])
+    _LAUNCHERS[type(source)](runtime, source, workspace, *buffers)
     nms.suppress(runtime, rule, workspace)
+
+
+def _key_of(work: tuple[object, ...], inputs: Sequence[Tensor | None]) -> tuple[object, ...]:
+    """Return the key of a recording: the work, and the type of each input, which chooses the kernels."""
+    for array in inputs:
+        work += (None if array is None else array.dtype,)
+    return work
 
 
 class OpenCL:
@@ -52,14 +60,15 @@ class OpenCL:
         self._last_found = self._last_kept = 0  # the next call will be much like the last
 
     def run(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-        runtime, key = self.runtime, (plan, *[array.dtype for array in inputs], len(outputs))
+        runtime, key = self.runtime, _key_of((plan, len(outputs)), inputs)
         if not self._recordings.get(key) and self._run_in_halves(plan, inputs, outputs):
             return
         with runtime:
-            results = list(map(runtime.output, outputs))
-            runtime.repeat(self._recordings, key, _LAUNCHERS[type(plan)], plan, [*map(runtime.input, inputs), *results])
-            for buffer, array in zip(results, outputs, strict=True):
-                runtime.deliver(buffer, array)
+            results = [runtime.output(array) for array in outputs]
+            memories = [runtime.input(array) for array in inputs] + results
+            runtime.repeat(self._recordings, key, _LAUNCHERS[type(plan)], plan, (*inputs, *outputs), memories)
+            for memory, array in zip(results, outputs):  # noqa: B905
+                runtime.deliver(memory, array)
 
     def _run_in_halves(self, plan: plans.Plan, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> bool:
         """Run work on host arrays that is too large for one allocation, and return True if it was such."""
@@ -71,22 +80,22 @@ class OpenCL:
     def detect(
         self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
     ) -> selection.KeptBoxes:
+        runtime = self.runtime
         if source.batch == 1 or not self._is_too_large(inputs):
-            with self.runtime:
-                found = self._detect(source, rule, inputs)
-            if found:
-                return found
+            with runtime:
+                memories = [runtime.input(array) for array in inputs]
+                if found := self._detect(source, rule, inputs, memories):
+                    return found
         return splitting.detect(self, source, rule, inputs)
 
     def _is_too_large(self, arrays: Sequence[Tensor]) -> bool:
         return int(max([array.nbytes for array in arrays])) > self.runtime.most_bytes
 
     def _detect(
-        self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor]
+        self, source: selection.Source, rule: selection.Suppression, inputs: Sequence[Tensor], memories: list[Memory]
     ) -> selection.KeptBoxes | None:
         """Return the kept boxes, or None if the batch has too many candidates for one allocation."""
-        runtime = self.runtime
-        buffers: list[Any] = [None if array is None else runtime.input(array) for array in inputs]
+        runtime, key = self.runtime, _key_of((source, rule), inputs)
         needed = source.count if isinstance(source, selection.Listing) else min(self._last_found, 2**21 // source.batch)
         while True:  # twice at most: an overflow says how much room is needed
             if (
@@ -95,24 +104,28 @@ class OpenCL:
             ):
                 return None
             workspace = self._take_workspace(source.batch, needed)
-            key = source, rule, *[buffer and buffer.dtype for buffer in buffers]
-            changing = [*buffers, workspace.tallies, workspace.next_tallies]
-            runtime.repeat(workspace.recordings, key, _find_and_suppress, (source, rule, workspace), changing)
+            changing = [*memories, workspace.tallies.memory, workspace.next_tallies.memory]  # these two take turns
+            runtime.repeat(workspace.recordings, key, _find_and_suppress, (source, rule, workspace), inputs, changing)
             found, needed = nms.survivors(runtime, workspace, self._last_kept * 5 // 4 + 64)
             if needed <= workspace.capacity:
                 break
         self._workspace, self._last_found, self._last_kept = workspace, needed, len(found.candidates)
-        if isinstance(source, DecodePlan) and source.extras.are_gathered:
-            return found._replace(extras=candidates.gather(runtime, source, workspace, buffers, len(found.candidates)))
-        return found
+        if not (type(source) is DecodePlan and source.extras.are_gathered):
+            return found
+        extras = np.empty((self._last_kept, source.extras.fields), np.float32)
+        if extras.size:
+            changing = [runtime.output(extras), *memories, workspace.tallies.memory]
+            job = source, workspace
+            runtime.repeat(workspace.recordings, (key, "extras"), candidates.gather, job, (extras, *inputs), changing)
+            runtime.deliver(changing[0], extras)
+        return selection.KeptBoxes(found.candidates, found.images, found.dropped, extras)
 
     def _take_workspace(self, images: int, needed: int) -> nms.Workspace:
         """Return the last call's workspace if it is large enough and not far larger, or else a new one."""
         workspace, self._workspace = self._workspace, None
-        if (
-            workspace
-            and workspace.images == images
-            and needed <= workspace.capacity <= max(3 * needed, _LEAST_CAPACITY)
+        if not (
+            workspace and workspace.images == images and needed <= workspace.capacity <= 3 * needed + _LEAST_CAPACITY
         ):
-            return workspace.emptied()
-        return nms.Workspace(self.runtime, images, max(needed * 3 // 2, _LEAST_CAPACITY))
+            return nms.Workspace(self.runtime, images, max(needed * 3 // 2, _LEAST_CAPACITY))
+        workspace.tallies, workspace.next_tallies = workspace.next_tallies, workspace.tallies  # NMS cleared the spare
+        return workspace

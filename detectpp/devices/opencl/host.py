@@ -16,6 +16,18 @@ from threading import RLock
 _LOCK = RLock()  # or one thread could save what a driver has changed in another, and put that back later
 _Action = ctypes.c_size_t * 32  # room for any system's `struct sigaction`, which starts with the handler
 
+forks = 0
+"""The number of forks between the program's start and this process. Comparing it is faster than `os.getpid`."""
+
+
+def _count_fork() -> None:
+    global forks
+    forks += 1
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_count_fork)
+
 
 @contextmanager
 def variables(values: Mapping[str, str | None]) -> Iterator[None]:

@@ -63,5 +63,5 @@ def join(runtime: Runtime, plan: Join, *buffers: Buffer) -> None:
     before, after = -1, 0
     while after > before:
         launch("join_pair", "join_choose", "join_unite")
-        before, after = after, int(runtime.read(unions, 1)[0])
+        before, after = after, int(np.frombuffer(runtime.read(unions, 1), np.int32)[0])
     launch("join_boxes")

@@ -2,7 +2,7 @@
 
 from functools import lru_cache
 from struct import Struct
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -22,14 +22,9 @@ class Workspace:
         self.images, self.capacity, slots = images, capacity, images * capacity
         self.candidates = runtime.empty(slots, CANDIDATE)
         self.keys, self.room = runtime.empty(2 * slots, KEY), runtime.empty(7 * slots, _FLOAT)
-        self.tallies = runtime.empty(images + 1 + slots, CANDIDATE, zeroed=images + 1)
-        self.next_tallies = runtime.empty(images + 1 + slots, CANDIDATE)
+        self.tallies = runtime.empty(images + 1 + slots, CANDIDATE, zeroed=images + 1, readable=True)
+        self.next_tallies = runtime.empty(images + 1 + slots, CANDIDATE, readable=True)
         self.recordings: Recordings = {}  # of the work that used this room
-
-    def emptied(self) -> Self:
-        """Return the workspace, ready for another call. The last `suppress` cleared the spare tallies."""
-        self.tallies, self.next_tallies = self.next_tallies, self.tallies
-        return self
 
 
 def suppress(runtime: Runtime, rule: Suppression, workspace: Workspace) -> None:
@@ -51,16 +46,18 @@ def survivors(runtime: Runtime, workspace: Workspace, likely_kept: int) -> tuple
 
     If that is more than the workspace's capacity, the boxes are not valid, and the work must be done again.
     """
-    first = workspace.images + 1
-    fetched = runtime.read(workspace.tallies, first + min(likely_kept, workspace.images * workspace.capacity))
-    data, parts, most, all_dropped, total = fetched[:first].tobytes(), [], 0, 0, 0
-    for image in range(workspace.images):
+    images = workspace.images
+    likely_count = images + 1 + min(likely_kept, images * workspace.capacity)
+    data, parts, most, all_dropped, total = runtime.read(workspace.tallies, likely_count), [], 0, 0, 0
+    for image in range(images):
         found, dropped, kept, start, cut = _TALLY.unpack_from(data, image * _TALLY.size)
         parts.append(slice(start, start + kept))
-        most, all_dropped, total = max(most, found + cut), all_dropped + dropped, total + kept
-    if len(fetched) < first + total:
-        fetched = runtime.read(workspace.tallies, first + total)
-    return KeptBoxes(fetched[first : first + total], parts, all_dropped), most
+        all_dropped, total = all_dropped + dropped, total + kept
+        if found + cut > most:
+            most = found + cut
+    if likely_count < images + 1 + total:
+        data = runtime.read(workspace.tallies, images + 1 + total)
+    return KeptBoxes(np.frombuffer(data, CANDIDATE, total, (images + 1) * _TALLY.size), parts, all_dropped), most
 
 
 def macros_for(method: Method, oriented: bool = False, over_smaller: bool = False) -> str:

@@ -1,6 +1,5 @@
 """One device's context, queue, memory and built kernels. It knows no operator."""
 
-import os
 import warnings
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import nullcontext
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from operator import itemgetter
 from threading import Lock
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 import pyopencl as cl
@@ -19,10 +18,8 @@ from detectpp.core.arrays import on_device
 from detectpp.core.timing import is_profiling, notice_if_slow, stage
 from detectpp.devices.opencl import host, pocl, pocl_programs, sources
 from detectpp.devices.opencl.recording import MOST_SCRATCH_BYTES, Kernel, Recording
+from detectpp.devices.opencl.staging import Staging, pinned_bytes
 from detectpp.errors import DeviceError
-
-if TYPE_CHECKING:
-    from detectpp.devices.opencl.staging import Staging
 
 T = TypeVar("T")
 
@@ -30,7 +27,10 @@ _LARGE_BYTES = 2**23
 _MOST_RECORDINGS = 32
 _READ_IN_PLACE = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
 _WRITE_IN_PLACE = cl.mem_flags.READ_WRITE | cl.mem_flags.USE_HOST_PTR
+_PINNED_BYTES = 2**18
 
+Memory: TypeAlias = Any
+"""A `cl.Buffer`, or a piece of a memory pool."""
 Recordings: TypeAlias = dict[Hashable, Recording | None]
 """By what makes two operations the same. None marks one that has been seen, and is recorded if it comes again."""
 
@@ -58,8 +58,9 @@ _INPUT_MACROS = {"f": " -Dinput_t=float", "e": " -Dinput_t=half -DINPUT_HALF"} |
 class Buffer:
     """Device memory, and the type of the values in it."""
 
-    memory: Any
+    memory: Memory
     dtype: np.dtype[Any]
+    on_host: memoryview | None = None  # the same bytes, if the host can read them where they are
 
 
 class Runtime:
@@ -76,6 +77,8 @@ class Runtime:
         self.local_bytes: int = device.local_mem_size - 1024  # drivers take a little for themselves
         self.queue = cl.CommandQueue(context, device)
         self._shares_host_memory = is_cpu and self.tuning.lanes > 1  # the GPU's kernels need aligned buffers
+        # Other drivers may work on a copy of a host array, and need a command to bring the results back.
+        self._writes_in_place = self._shares_host_memory and pocl.is_pocl_cpu(device)
         # With larger groups, PoCL takes long to make a binary that can be stored.
         self._stores_programs = pocl.links_elf(device) and self.tuning.group == 1
         self._pool = MemoryPool(ImmediateAllocator(self.queue))
@@ -87,12 +90,12 @@ class Runtime:
         self._idle_queue: cl.CommandQueue | None = None  # the caller's, which this operation has waited for
         self._recording: Recording | None = None
         self._lock = Lock()
-        self._process = os.getpid()
+        self._forks = host.forks
         self.table = lru_cache(maxsize=64)(self._table)
 
     def __enter__(self) -> None:
         """Hold the device for one operation, which is finished when the block ends."""
-        if os.getpid() != self._process:
+        if self._forks != host.forks:
             raise DeviceError("OpenCL does not survive a fork; start worker processes with the spawn method")
         self._lock.acquire()
 
@@ -110,7 +113,7 @@ class Runtime:
             self._idle_queue = None
             self._is_busy = False
             self._lock.release()
-        if isinstance(error, cl.Error):
+        if error and isinstance(error, cl.Error):
             reason = str(error).splitlines()[0]
             raise DeviceError(f"{self.name} failed ({reason}); try a smaller batch, or another `device`") from error
 
@@ -123,12 +126,21 @@ class Runtime:
         if any(event.command_execution_status < 0 for event in self._launched):
             raise DeviceError(f"{self.name} could not run a kernel; check that the disk of its cache has room")
 
-    def empty(self, count: int, dtype: Any, zeroed: int = 0) -> Buffer:
-        """Return device memory that lasts at least until the operation ends. Its first `zeroed` values are 0."""
+    def empty(self, count: int, dtype: Any, zeroed: int = 0, readable: bool = False) -> Buffer:
+        """Return device memory that lasts at least until the operation ends. Its first `zeroed` values are 0.
+
+        `readable` says that the host will `read` it, which can then be faster.
+        """
         dtype = np.dtype(dtype)
-        buffer = self._hold(self._pool.allocate((count or 1) * dtype.itemsize), dtype)
+        size = (count or 1) * dtype.itemsize
+        if readable and self._writes_in_place:
+            data = np.empty(size, np.uint8)
+            buffer = Buffer(self._wrap(data, _WRITE_IN_PLACE), dtype, data.data)
+        else:
+            buffer = Buffer(self._pool.allocate(size), dtype)
+        self._in_use.append(buffer)
         if self._recording:
-            self._recording.scratch_bytes += count * dtype.itemsize
+            self._recording.scratch_bytes += size
         if zeroed:
             self.zero(buffer, zeroed)
         return buffer
@@ -144,20 +156,27 @@ class Runtime:
         return function(*arguments)
 
     def repeat(
-        self, recordings: Recordings, key: Hashable, launcher: Callable[..., None], plan: object, buffers: Sequence[Any]
+        self,
+        recordings: Recordings,
+        key: Hashable,
+        launcher: Callable[..., None],
+        plan: object,
+        arrays: Sequence[Tensor],
+        memories: Sequence[Memory | None],
     ) -> None:
-        """Do what `launcher(self, plan, *buffers)` does, from a recording if it has run with this key before.
+        """Call `launcher(self, plan, *buffers)` with a buffer for each array, or replay what it did for this key.
 
-        The key must hold all that the launcher's commands depend on, but for the buffers' memory.
+        `memories` has the memory of each array, and then any other memory that differs from call to call. The key must
+        hold everything else that the launcher's commands depend on.
         """
         self.prepare_inputs()
-        memories = [buffer and buffer.memory for buffer in buffers]
         if (recording := recordings.get(key)) and not is_profiling():
             self._is_busy = True
             return recording.play(memories)
         if len(recordings) >= _MOST_RECORDINGS:
             recordings.clear()
         self._recording = recording = Recording(memories) if key in recordings and not is_profiling() else None
+        buffers = [memory and Buffer(memory, array.dtype) for array, memory in zip(arrays, memories, strict=False)]
         try:
             launcher(self, plan, *buffers)
         finally:
@@ -182,86 +201,92 @@ class Runtime:
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.COPY_HOST_PTR
         return Buffer(cl.Buffer(self.context, flags, hostbuf=array), array.dtype)
 
-    def _hold(self, memory: Any, dtype: np.dtype[Any]) -> Buffer:
-        self._in_use.append(memory)
-        return Buffer(memory, dtype)
+    def _wrap(self, array: Array, access: int) -> Memory:
+        """Return a host array's own memory as a buffer."""
+        return cl.Buffer(self.context, access, 0, array)
 
-    def _in_place(self, array: Tensor, access: int) -> Buffer | None:
-        """Return the array's own memory as a buffer, or None if kernels cannot use it where it lies."""
+    def _wait_for(self, array: Tensor) -> None:
+        """Wait for the caller's own work on a `pyopencl.array`."""
+        if array.events:
+            array.finish()
+        if array.queue is not self._idle_queue and array.queue is not None:
+            array.queue.finish()
+            self._idle_queue = array.queue
+
+    def input(self, array: Tensor | None) -> Memory | None:
+        """Return memory that holds the array, which is uploaded only if it must be."""
+        if array is None:
+            return None
         if type(array) is not np.ndarray and on_device(array):
-            if array.events:
-                array.finish()
-            if array.queue is not self._idle_queue and array.queue is not None:
-                array.queue.finish()
-                self._idle_queue = array.queue
-            return None if array.offset else Buffer(array.base_data, array.dtype)
-        if self._shares_host_memory:
-            return self._hold(cl.Buffer(self.context, access, 0, array), array.dtype)
-        return None
+            self._wait_for(array)
+            if not array.offset:
+                return array.base_data
+        elif self._shares_host_memory:
+            return self._wrap(array, _READ_IN_PLACE)
+        return self._timed("upload", self._upload, array)
 
-    def input(self, array: Tensor) -> Buffer:
-        """Return a buffer that holds the array, which is uploaded only if it must be."""
-        return self._in_place(array, _READ_IN_PLACE) or self._timed("upload", self._upload, array)
-
-    def _upload(self, array: Tensor) -> Buffer:
-        buffer = self.empty(array.size, array.dtype)
+    def _upload(self, array: Tensor) -> Memory:
+        memory = self.empty(array.size, array.dtype).memory
         if on_device(array):
-            self._copy(buffer.memory, array.base_data, src_offset=array.offset, byte_count=array.nbytes)
+            self._copy(memory, array.base_data, src_offset=array.offset, byte_count=array.nbytes)
         elif array.nbytes >= _LARGE_BYTES:
-            self._staging.upload(buffer.memory, array)
+            self._staging.upload(memory, array)
         else:
-            self._copy(buffer.memory, array)
-        return buffer
+            self._copy(memory, array)
+        return memory
 
     @cached_property
-    def _staging(self) -> "Staging":
-        from detectpp.devices.opencl.staging import Staging
-
+    def _staging(self) -> Staging:
         return Staging(self.queue)
 
-    def output(self, array: Tensor) -> Buffer:
-        """Return a buffer for kernels to fill. Call `deliver` afterwards."""
-        return self._in_place(array, _WRITE_IN_PLACE) or self.empty(array.size, array.dtype)
+    def output(self, array: Tensor) -> Memory:
+        """Return memory for kernels to fill. Call `deliver` afterwards."""
+        if type(array) is not np.ndarray and on_device(array):
+            self._wait_for(array)
+            if not array.offset:
+                return array.base_data
+        elif self._shares_host_memory:
+            return self._wrap(array, _WRITE_IN_PLACE)
+        return self.empty(array.size, array.dtype).memory
 
-    def deliver(self, buffer: Buffer, array: Tensor) -> None:
-        """Make the array hold the contents of its `output` buffer by the end of the operation."""
-        if type(array) is np.ndarray or not on_device(array):  # nothing moves, if the buffer is the array's own memory
-            self._is_busy = True
-            self._in_use.append(
-                self._timed("download", cl.enqueue_copy, self.queue, array, buffer.memory, is_blocking=False)
-            )
-        elif array.offset:
-            self._copy(array.base_data, buffer.memory, dst_offset=array.offset, byte_count=array.nbytes)
+    def deliver(self, memory: Memory, array: Tensor) -> None:
+        """Make the array hold the contents of its `output` memory by the end of the operation."""
+        if type(array) is not np.ndarray and on_device(array):
+            if array.offset:
+                self._copy(array.base_data, memory, dst_offset=array.offset, byte_count=array.nbytes)
+        elif not self._writes_in_place:
+            self._in_use.append(self._timed("download", self._copy, array, memory, is_blocking=False))
 
-    def read(self, buffer: Buffer, count: int) -> Array:
-        """Wait for the kernels so far, and return the buffer's first `count` values."""
-        array = np.empty(count, buffer.dtype)
+    def read(self, buffer: Buffer, count: int) -> bytes:
+        """Wait for the kernels so far, and return the bytes of the buffer's first `count` values."""
         if self._recording:  # what the launcher does next may depend on the values
             self._recording.is_valid = False
-        if count:
-            self._is_busy = True
-            self._timed("download", cl.enqueue_copy, self.queue, array, buffer.memory)
-            self._is_busy = False
-            if self._launched:
-                self._check_launches()
-        return array
+        return self._fetch(buffer, count * buffer.dtype.itemsize)
+
+    def _fetch(self, buffer: Buffer, size: int) -> bytes:
+        if buffer.on_host:
+            self.queue.finish()
+            data = buffer.on_host[:size]
+        else:
+            data = self._pinned[:size] if size <= _PINNED_BYTES else np.empty(size, np.uint8).data
+            self._timed("download", self._copy, data, buffer.memory)
+        self._is_busy = False
+        if self._launched:
+            self._check_launches()
+        return data.tobytes()
 
     def require_zero(self, flag: Buffer, error: Callable[[], Exception]) -> None:
         """Wait for the kernels so far, and raise the error unless they have left a 0 in the buffer."""
         self.do(self._require_zero, flag, error)
 
     def _require_zero(self, flag: Buffer, error: Callable[[], Exception]) -> None:
-        cl.enqueue_copy(self.queue, self._flag, flag.memory)
-        self._is_busy = False
-        if self._flag[0]:
+        if any(self._fetch(flag, flag.dtype.itemsize)):
             raise error()
 
     @cached_property
-    def _flag(self) -> Array:
-        """Room for one integer in pinned host memory, which a GPU fills sooner than it does other memory."""
-        pinned = cl.Buffer(self.context, cl.mem_flags.ALLOC_HOST_PTR, 4)
-        flag: Array = cl.enqueue_map_buffer(self.queue, pinned, cl.map_flags.WRITE, 0, (1,), np.dtype(np.int32))[0]
-        return flag
+    def _pinned(self) -> memoryview:
+        """Room for small results in pinned host memory, which a GPU fills sooner than it does other memory."""
+        return pinned_bytes(self.queue, _PINNED_BYTES).data
 
     def _copy(self, target: Any, origin: Any, **how: Any) -> cl.Event:
         self._is_busy = True

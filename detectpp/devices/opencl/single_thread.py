@@ -62,4 +62,10 @@ def _work(plan: plans.Plan, size: float, outputs: int) -> float:
 
 def _host_bytes(arrays: Sequence[Tensor]) -> float:
     """Return the total size of the arrays, or infinity if one is on the threaded device and must stay there."""
-    return sum([array.nbytes if type(array) is ndarray else inf for array in arrays if array is not None])
+    total = 0
+    for array in arrays:
+        if type(array) is ndarray:
+            total += array.nbytes
+        elif array is not None:
+            return inf
+    return total

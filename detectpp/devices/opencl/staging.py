@@ -1,11 +1,10 @@
-"""Large uploads to a device with its own memory.
+"""Pinned host memory, and large uploads through it to a device with its own memory.
 
 A driver copies ordinary memory through a pinned buffer of its own, on one core. Doing that here, on several cores
 and a piece at a time, overlaps the copying with the transfer.
 """
 
 import os
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -17,14 +16,20 @@ _BYTES, _PIECE = 2**26, 2**21
 _THREADS = min(os.cpu_count() or 1, 8)
 
 
+def pinned_bytes(queue: cl.CommandQueue, size: int) -> Array:
+    """Return an array of bytes in pinned host memory. It keeps its buffer alive."""
+    buffer = cl.Buffer(queue.context, cl.mem_flags.ALLOC_HOST_PTR, size)
+    mapped: Any = cl.enqueue_map_buffer(queue, buffer, cl.map_flags.WRITE, 0, (size,), np.dtype(np.uint8))
+    return np.asarray(mapped[0])
+
+
 class Staging:
     """A buffer of pinned host memory, and the threads that fill it."""
 
     def __init__(self, queue: cl.CommandQueue) -> None:
-        self._queue, self._threads = queue, ThreadPoolExecutor(_THREADS)
-        self._buffer = cl.Buffer(queue.context, cl.mem_flags.READ_ONLY | cl.mem_flags.ALLOC_HOST_PTR, _BYTES)
-        mapped: Any = cl.enqueue_map_buffer(queue, self._buffer, cl.map_flags.WRITE, 0, (_BYTES,), np.dtype(np.uint8))
-        self._pinned: Array = mapped[0]
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._queue, self._threads, self._pinned = queue, ThreadPoolExecutor(_THREADS), pinned_bytes(queue, _BYTES)
 
     def upload(self, target: Any, array: Array) -> None:
         """Copy a host array to a device buffer, and wait for that."""
