@@ -60,6 +60,10 @@ typedef int intv;
 #define ITEM 0
 #define ITEMS 1
 #define sync_group()
+// PoCL puts barriers of its own into a loop that it can tell is the same for a whole group. That makes the build slow,
+// and 7.1 has made wrong code of it. It cannot tell when the loop depends on a global id.
+#undef get_group_id
+#define get_group_id get_global_id
 #else
 #define ITEM ((int)get_local_id(0))
 #define ITEMS ((int)get_local_size(0))

@@ -26,6 +26,7 @@ DEFINE_VECTORS(ushort, 16)
 #undef convert_float4
 #undef convert_float8
 #undef convert_float16
+#undef convert_int16
 #undef convert_uchar16
 #undef min
 #undef max
@@ -39,6 +40,7 @@ DEFINE_VECTORS(ushort, 16)
 #define convert_float4(v) __builtin_convertvector(v, float4)
 #define convert_float8(v) __builtin_convertvector(v, float8)
 #define convert_float16(v) __builtin_convertvector(v, float16)
+#define convert_int16(v) __builtin_convertvector(v, int16)
 #define convert_uchar16(v) __builtin_convertvector(v, uchar16)
 #define min MIN
 #define max MAX

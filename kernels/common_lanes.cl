@@ -3,6 +3,7 @@
 #if LANES == 16
 #define LANE_NUMBERS (int16)(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15)
 #define to_floatv convert_float16
+#define to_intv convert_int16
 #define DEFINE_FOLD(name, type, combine)                  \
     INLINE type name(type##16 v) {                        \
         const type##8 eight = combine(v.lo, v.hi);        \
@@ -13,6 +14,7 @@
 #else
 #define LANE_NUMBERS 0
 #define to_floatv (float)
+#define to_intv (int)
 #define DEFINE_FOLD(name, type, combine) INLINE type name(type v) { return v; }
 #endif
 
@@ -30,6 +32,19 @@ INLINE int first_bit(uint bits) { return (as_int((float)(int)(bits & -bits)) >> 
 
 // Returns LANES values from `at`, of the `count` that x has. Lanes past its end hold anything.
 INLINE floatv load_within(global const input_t *x, int at, int count) { return load_run(x + at, 1, count - at, 0.0f); }
+
+// Returns LANES values that lie `step` apart from `at`, which may be negative. Lanes outside x's `count` hold anything.
+INLINE floatv load_inside(global const input_t *x, int at, int step, int count) {
+#if LANES > 1
+    if (step <= 2 && at >= 0 && at + step * LANES <= count) {
+        const floatv first = load_lanes(x + at);
+        return step == 1 ? first : (floatv)(first.even, load_lanes(x + at + LANES).even);
+    }
+#endif
+    float lanes[LANES];
+    for (int i = 0; i < LANES; i++) lanes[i] = load(x, MAX(MIN(at + (long)i * step, count - 1), 0));
+    return read_lanes(lanes);
+}
 
 #if LANES > 1
 // PoCL's own exp leaves a sigmoid at half the speed of a copy. This is 2^n * e^r with |r| <= ln(2) / 2,
@@ -53,5 +68,6 @@ INLINE floatv exp_lanes(floatv v) {
 #define exp_lanes exp
 #endif
 
-// Returns the sigmoid. The cut-off avoids denormal results, where CPUs are slow.
-INLINE floatv sigmoid_lanes(floatv v) { return v < -87.0f ? 0.0f : 1.0f / (1.0f + exp_lanes(-v)); }
+// Returns the sigmoid of v, from e^-v. The cut-off, at e^87, avoids denormal results, where CPUs are slow.
+INLINE floatv sigmoid_from(floatv power) { return 1.0f / (1.0f + (power > 6.076e37f ? INFINITY : power)); }
+INLINE floatv sigmoid_lanes(floatv v) { return sigmoid_from(exp_lanes(-v)); }

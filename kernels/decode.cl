@@ -63,7 +63,7 @@ static void examine(global const Head *head, Tensors in, Row row, int only, Cand
     }
     const Fields scores = FIELDS(scores, row);
     const float class_bound = head->gate.class_bound;
-    const float3 sums = is_softmax ? softmax_sums(scores, 0, rule.classes) : 0.0f;
+    const float3 sums = is_softmax ? softmax_sums(&scores, 0, rule.classes) : 0.0f;
     const float top = sums.x + sums.y * 0.0f, sum = sums.y;  // both NaN if any field is
 
     Candidate found, best;

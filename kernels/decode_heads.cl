@@ -165,16 +165,22 @@ INLINE float2 size_of(global const Head *head, Term term, Prior prior, float2 t)
 
 // Returns LANES fields from number `first`. Lanes from `stop` on are -infinity.
 INLINE floatv field_lanes(Fields fields, int first, int stop) {
-    if (fields.storage == STORAGE_FLOAT32 && fields.block == 1 && fields.step == 1 && first + LANES <= stop)
-        return read_lanes((global const float *)fields.tensor + place_of(fields, first));
     float lanes[LANES];
+    if (fields.storage == STORAGE_FLOAT32 && fields.block == 1) {
+        global const float *p = (global const float *)fields.tensor + place_of(fields, first);
+        if (fields.step == 1 && first + LANES <= stop) return read_lanes(p);
+#pragma unroll
+        for (int i = 0; i < LANES; i++) lanes[i] = p[MIN(i, stop - first - 1) * fields.step];
+        return LANE_NUMBERS < stop - first ? read_lanes(lanes) : -INFINITY;
+    }
     for (int i = 0; i < LANES; i++) lanes[i] = first + i < stop ? field(fields, first + i) : -INFINITY;
     return read_lanes(lanes);
 }
 
 // For a softmax over `count` fields from number `first`: in x the largest field, in y the sum of e^(field - largest),
 // and in z the sum of that times the field's place. The sums are NaN if any field is.
-LARGE float3 softmax_sums(Fields fields, int first, int count) {
+LARGE float3 softmax_sums(const Fields *given, int first, int count) {
+    const Fields fields = *given;  // a struct that is passed by value stalls a CPU
     const floatv opening = field_lanes(fields, first, first + count);
     floatv tops = opening, sums = 0.0f, moments = 0.0f;
     for (int i = LANES; i < count; i += LANES) {
@@ -192,12 +198,14 @@ LARGE float3 softmax_sums(Fields fields, int first, int count) {
 
 // Returns the mean bin under a softmax over `bins` fields.
 INLINE float mean_bin(Fields fields, int first, int bins) {
-    const float3 sums = softmax_sums(fields, first, bins);
+    const float3 sums = softmax_sums(&fields, first, bins);
     return sums.z / sums.y;
 }
 
 // Returns two of a box's four numbers, as x and y.
-LARGE float2 box_half(global const Head *head, Fields fields, int class_id) {
+LARGE float2 box_half(global const Head *head, global const uchar *tensor, global const View *view, Row row,
+                      int class_id) {
+    const Fields fields = fields_at(tensor, view, row);
     const int bins = head->coding.bins, first = head->coding.per_class ? class_id * 4 * bins : 0;
     const float2 t = bins > 1 ? (float2)(mean_bin(fields, first, bins), mean_bin(fields, first + bins, bins))
                               : (float2)(field(fields, first), field(fields, first + 1));
@@ -212,8 +220,8 @@ INLINE float decode_angle(global const Head *head, Tensors in, Row row) {
 // Returns a row's box in input pixels: its corners, or its centre and size if it has an angle.
 LARGE float4 decode_box(global const Head *head, Tensors in, Row row, int class_id, float angle) {
     const Prior prior = prior_of(head, in, row);
-    const float2 first = box_half(head, FIELDS(box_first, row), class_id);
-    const float2 second = box_half(head, FIELDS(box_second, row), class_id);
+    const float2 first = box_half(head, in.box_first, &head->views.box_first, row, class_id);
+    const float2 second = box_half(head, in.box_second, &head->views.box_second, row, class_id);
     const bool is_oriented = head->extras.kind == EXTRA_ANGLE;
 
     switch (head->coding.form) {

@@ -3,8 +3,8 @@
 
 #include "nms_suppress.cl"
 
-// A group takes one image: it sorts the candidates into runs of rivals (a class, or all), suppresses in each, ranks the
-// survivors, and appends the best of them to those of the other images.
+// A group takes one image: it sorts the candidates into runs of rivals, suppresses in each, ranks the survivors, and
+// appends the best of them to those of the other images.
 // candidates: [images, capacity]. keys: [2, images, capacity]. room: 7 floats for each slot of the candidate list.
 // shapes: [images, capacity], for oriented boxes on a CPU, or null.
 // lists: those of `nms_gpu_prefilter.cl` after its `rounds`, or null.
@@ -17,46 +17,36 @@ kernel void nms(global const Rule *given, global Candidate *candidates, global T
     global Tally *tally = tallies + get_group_id(0);
     const int total = count_candidates(tally, capacity);
     ClassSegment all = {candidates + start, tally, keys + start, keys + plane + start, total};
-    global const int *states = lists ? lists + (1 + rounds) * plane : 0;
-    const bool needs_order = GROUP > 1 || all.size > rule.pre_nms_top_k;  // of scores, within each run
     keys += start;
 
+#if GROUP == 1
+    suppress_image(all, (global Node *)(room + 7 * start), shapes + start, rule);
+#else
+    global const int *states = lists ? lists + (1 + rounds) * plane : 0;
     FOR_EACH(slot, 0, all.size) {
         const int state = states ? states[start + slot] : OPEN;
         if (state == KEPT) all.survivors[atomic_inc(&tally->kept)] = make_key(0, all.candidates, slot);
-        if (state != OPEN) continue;
-        const uint run = rule.class_aware ? all.candidates[slot].class_id : 0;
-        const Key key = needs_order ? make_key(run, all.candidates, slot) : (Key)((ulong)run << 32, slot);
-        keys[states ? atomic_inc(&tally->open) : slot] = key;
+        if (state == OPEN) keys[states ? atomic_inc(&tally->open) : slot] = rival_key(all.candidates, slot, rule, true);
     }
     sync_group();
     if (states) all.size = tally->open;
-    if (needs_order) sort_keys(keys, all.survivors + tally->kept, all.size);
-#if GROUP == 1
-    else if (rule.class_aware) sort_by_upper_half(keys, all.survivors, all.size);
-#endif
-
-#if GROUP > 1 && METHOD <= DIOU
+    sort_keys(keys, all.survivors + tally->kept, all.size);
+#if METHOD <= DIOU
     local Round round;
     const BoxPlanes planes = {room + start, plane};
     suppress_hard(all, planes, rule, &round);
 #else
-#if GROUP > 1
     local SoftScratch scratch;
-#endif
     for (int begin = 0, end; begin < all.size; begin = end) {
         end = run_end(keys, begin, all.size);
         const int size = MIN(end - begin, rule.pre_nms_top_k);
         const ClassSegment run = {all.candidates, tally, keys + begin, all.survivors, size};
-#if GROUP == 1
-        suppress_run(run, all.survivors + begin, (global Node *)(room + 7 * start), shapes + start, rule);
-#else
         const BoxPlanes planes = {room + start + begin, plane};
         global Cluster *clusters = (global Cluster *)(room + 6 * plane + start);
         if (METHOD == FAST || METHOD == NONE) suppress_fast(run, planes, rule);
         else suppress_soft(run, all.survivors + begin, planes, clusters, rule, &scratch);
-#endif
     }
+#endif
 #endif
 
     sync_group();

@@ -1,11 +1,17 @@
 // What NMS shares on all devices: one image's candidates, sorted into runs that compete (a class, or all), and the
-// boxes that are kept. A CPU suppresses with `nms_cpu_tree.cl`, and a GPU with `nms_gpu_rounds.cl` or
+// boxes that are kept. A CPU suppresses with `nms_cpu_image.cl`, and a GPU with `nms_gpu_rounds.cl` or
 // `nms_gpu_soft.cl`.
 
 #include "nms_overlap.cl"
 #include "nms_grid.cl"
 #include "nms_sort.cl"
 #include "nms_z_order.cl"
+
+// Returns the key by which a candidate is sorted into its run of rivals: a class, or all.
+INLINE Key rival_key(global const Candidate *candidates, int slot, Rule rule, bool by_score) {
+    const uint run = rule.class_aware ? candidates[slot].class_id : 0;
+    return by_score ? make_key(run, candidates, slot) : (Key)((ulong)run << 32, slot);
+}
 
 // Returns where the run that starts at `begin` ends.
 INLINE int run_end(global const Key *keys, int begin, int count) {
@@ -59,7 +65,7 @@ INLINE void sort_by_place(ClassSegment run, global Key *spare, Rule rule) {
 }
 
 #if GROUP == 1
-#include "nms_cpu_tree.cl"
+#include "nms_cpu_image.cl"
 #else
 #include "nms_gpu_rounds.cl"
 #include "nms_gpu_soft.cl"

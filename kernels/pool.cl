@@ -3,7 +3,7 @@
 // are laid out alike; indices is null unless wanted. With `tensor_index`, indices count from the start of
 // the NCHW tensor instead of the plane.
 
-#include "common_lanes.cl"
+#include "pool_join.cl"
 
 INLINE int plane_start(int plane, int cells, int pack) { return plane / pack * cells * pack + plane % pack; }
 
@@ -14,48 +14,63 @@ INLINE int nchw_plane(int plane, int pack, int batch, int channels) {
     return channel < channels ? block % batch * channels + channel : -1;
 }
 
-// A group takes `span` outputs of one plane, and a work-item one window at a time.
-kernel void pool_windows(global const input_t *x, global float *y, global int *indices, int batch,
-                         int channels, int pack, int height, int width, int out_height, int out_width,
-                         int kernel_height, int kernel_width, int stride_y, int stride_x, int pad_top,
-                         int pad_left, int pad_bottom, int pad_right, int average, int count_include_pad,
-                         int tensor_index, int span) {
-    const int outputs = out_height * out_width, spans = ceil_div(outputs, span);
-    const int plane = get_group_id(0) / spans, begin = get_group_id(0) % spans * span;
-    const int number = nchw_plane(plane, pack, batch, channels);
-    const int first_output = plane_start(plane, outputs, pack);
-    x += plane_start(plane, height * width, pack);
+// Stores the first `count` lanes, `step` apart.
+#define STORE_APART(type, v, p, step, count)                          \
+    if (step == 1 && count == LANES) {                                \
+        write_lanes(v, p);                                            \
+    } else {                                                          \
+        type lanes[LANES];                                            \
+        write_lanes(v, lanes);                                        \
+        for (int i = 0; i < count; i++) (p)[i * step] = lanes[i]; \
+    }
 
-    FOR_EACH(output, begin, min(begin + span, outputs)) {
-        const int top = output / out_width * stride_y - pad_top;
-        const int left = output % out_width * stride_x - pad_left;
+// A group takes `span` runs of one plane, and a work-item one run at a time: LANES windows that are side by side.
+kernel void pool_windows(global const input_t *x, global float *y, global int *indices, int batch, int channels,
+                         int planes, int pack, int height, int width, int out_height, int out_width,
+                         int kernel_height, int kernel_width, int stride_y, int stride_x, int pad_top,
+                         int pad_left, int pad_bottom, int pad_right, int count_include_pad,
+                         int tensor_index, int span) {
+    const int row_runs = ceil_div(out_width, LANES), runs = out_height * row_runs, spans = ceil_div(runs, span);
+    const int plane = get_group_id(0) / spans, begin = get_group_id(0) % spans * span;
+    const int number = nchw_plane(plane, pack, batch, channels), first_input = plane_start(plane, height * width, pack);
+    const int first_output = plane_start(plane, out_height * out_width, pack);
+    const int values = planes * height * width, stride = SIDE ? STRIDE : stride_x;
+#define CELLS(row, k) load_inside(x, first_input + ((row) * width + left + (k)) * pack, stride * pack, values)
+#define IS_INSIDE(k) ((lefts >= -(k)) & (lefts < width - (k)))
+
+    FOR_EACH(run, begin, min(begin + span, runs)) {
+        const int out_row = run / row_runs, column = (run - out_row * row_runs) * LANES;
+        const int count = MIN(out_width - column, LANES), output = first_output + (out_row * out_width + column) * pack;
+        const int top = out_row * stride_y - pad_top, left = column * stride_x - pad_left;
+        const intv lefts = left + LANE_NUMBERS * stride_x;
         const int y0 = max(top, 0), y1 = min(top + kernel_height, height);
-        const int x0 = max(left, 0), x1 = min(left + kernel_width, width);
-        float result = 0.0f;
-        int index = 0;
-        if (number >= 0 && !average) {
+        const int k0 = max(-left - (count - 1) * stride_x, 0), k1 = min(kernel_width, width - left);
+        floatv result = 0.0f;
+        intv index = 0;
+        if (number >= 0 && !AVERAGE) {
             result = -INFINITY;
             index = -1;
             // Backwards, so that >= lets the first of equals win, -infinity included, and never NaN.
             for (int row = y1 - 1; row >= y0; row--)
-                for (int cell = row * width + x1 - 1; cell >= row * width + x0; cell--) {
-                    const float v = load(x, cell * pack);
-                    index = v >= result ? cell : index;
-                    result = v >= result ? v : result;
+                FOR_WINDOW(back, 0, k1 - k0) {
+                    const int k = (SIDE ? SIDE : k1) - 1 - back;
+                    const floatv v = CELLS(row, k);
+                    const intv wins = (v >= result) & IS_INSIDE(k);
+                    index = wins ? lefts + (row * width + k) : index;
+                    result = wins ? v : result;
                 }
-            if (tensor_index && index >= 0) index += number * height * width;
-        } else if (number >= 0 && y0 < y1 && x0 < x1) {
+            if (tensor_index) index = index >= 0 ? index + number * height * width : index;
+        } else if (number >= 0 && y0 < y1) {
             for (int row = y0; row < y1; row++) {
-                float sum = 0.0f;
-                for (int column = x0; column < x1; column++) sum += load(x, (row * width + column) * pack);
+                floatv sum = 0.0f;
+                for (int k = k0; k < k1; k++) sum += IS_INSIDE(k) ? CELLS(row, k) : 0.0f;
                 result += sum;
             }
-            const int rows = count_include_pad ? min(kernel_height, height + pad_bottom - top) : y1 - y0;
-            const int columns = count_include_pad ? min(kernel_width, width + pad_right - left) : x1 - x0;
-            result /= (float)rows * columns;
+            const int rows = COUNTED(top, kernel_height, height, pad_bottom);
+            result /= (float)rows * to_floatv(MAX(COUNTED(lefts, kernel_width, width, pad_right), 1));
         }
-        y[first_output + output * pack] = result;
-        if (indices) indices[first_output + output * pack] = index;
+        STORE_APART(float, result, y + output, pack, count)
+        if (INDICES) STORE_APART(int, index, indices + output, pack, count)
     }
 }
 

@@ -8,16 +8,28 @@
 INLINE bool is_size(int entry, int coords) { return entry >= 2 && entry < coords; }
 
 #if LANES > 1
+#define BLOCK 16
+
+// Writes the sigmoid of x[begin, end). It takes two loops for each block: in one, a CPU would mostly wait for results.
+LARGE void write_sigmoids(global const input_t *x, global float *y, int begin, int end) {
+    for (; begin + BLOCK * LANES <= end; begin += BLOCK * LANES) {
+        floatv powers[BLOCK];
+        for (int i = 0; i < BLOCK; i++) powers[i] = exp_lanes(-load_lanes(x + begin + i * LANES));
+        for (int i = 0; i < BLOCK; i++) write_lanes(sigmoid_from(powers[i]), y + begin + i * LANES);
+    }
+    FOR_EACH_RUN(at, begin, end) store_run(sigmoid_lanes(load_run(x + at, 1, end - at, 0.0f)), y + at, end - at);
+}
+
 // Logistic mode on NCHW input, where no value depends on another. x, y: [anchors of all images, entries * cells].
 // A group takes `span` values of one anchor.
 kernel void region_planes(global const input_t *x, global float *y, int cells, int entries, int coords, int span) {
     const int length = entries * cells, spans = ceil_div(length, span), first = get_group_id(0) / spans * length;
     const int begin = get_group_id(0) % spans * span, end = MIN(begin + span, length);
-    FOR_EACH_RUN(at, begin, end) {
-        const floatv v = load_run(x + first + at, 1, end - at, 0.0f);
-        const intv places = LANE_NUMBERS + at;
-        store_run(places >= 2 * cells && places < coords * cells ? v : sigmoid_lanes(v), y + first + at, end - at);
-    }
+    const int sizes = MAX(begin, 2 * cells), sizes_end = MIN(end, coords * cells);
+    x += first, y += first;
+    write_sigmoids(x, y, begin, MIN(end, sizes));
+    FOR_EACH_RUN(at, sizes, sizes_end) store_run(load_run(x + at, 1, sizes_end - at, 0.0f), y + at, sizes_end - at);
+    write_sigmoids(x, y, MAX(begin, sizes_end), end);
 }
 #else
 // The same for GPUs, which reach their bandwidth only with wide reads. A work-item takes four of the `count` values.

@@ -57,7 +57,7 @@ INLINE void store_depths(Pack v, global float *out, int step, int count) {
     write_pack(v, depths);
 #pragma unroll
     for (int d = 0; d < PACK; d++)
-        if (d < count) out[d * step] = depths[d];
+        if (count == PACK || d < count) out[d * step] = depths[d];
 }
 
 #if LANES == 1
@@ -94,7 +94,7 @@ kernel void roi_list(global const float *rois, global int *order, global int2 *p
     if (ITEM == 0) earlier = own = 0;
     sync_group();
     int count = 0;
-    FOR_EACH(roi, 0, num_rois) count += MAX(rois[roi * 5], 0.0f) < image;
+    FOR_EACH(roi, 0, image ? num_rois : 0) count += MAX(rois[roi * 5], 0.0f) < image;
     atomic_add(&earlier, count);
     sync_group();
     FOR_EACH(roi, 0, num_rois)

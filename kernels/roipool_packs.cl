@@ -58,16 +58,6 @@ INLINE void transpose(float8 v[8]) {
 }
 #endif
 
-#if LANES > 1
-INLINE float8 eight_cells(global const input_t *p, int rows, int width) {
-    if (TILED != STRIPS) return load8(p);
-    float8 top = -INFINITY;
-#pragma unroll 1
-    for (int row = 0; row < rows; row++) top = MAX(load8(p + row * width), top);
-    return top;
-}
-#endif
-
 // Lays out `cells` cells from `first`. With STRIPS, each is the largest of those in `rows` rows.
 INLINE void fill_tile(local Pack *tile, Maps maps, int first, int cells, int rows) {
     int done = 0;
@@ -79,10 +69,14 @@ INLINE void fill_tile(local Pack *tile, Maps maps, int first, int cells, int row
             const int cell = MIN(done, length - 8);
             float8 v[8];
 #pragma unroll
-            for (int d = 0; d < 8; d++) {
-                const int plane = MIN(part * 8 + d, maps.count - 1) * maps.plane_step;
-                v[d] = eight_cells(maps.first + plane + first + cell, rows, maps.width);
-            }
+            for (int d = 0; d < 8; d++) v[d] = -INFINITY;
+            for (int row = 0; row < rows; row++)
+#pragma unroll
+                for (int d = 0; d < 8; d++) {
+                    const int plane = MIN(part * 8 + d, maps.count - 1) * maps.plane_step;
+                    const float8 eight = load8(maps.first + plane + first + cell + row * maps.width);
+                    v[d] = TILED == STRIPS ? MAX(eight, v[d]) : eight;
+                }
             transpose(v);
 #pragma unroll
             for (int i = 0; i < 8; i++) ((local float8 *)(tile + cell + i))[part] = v[i];

@@ -208,6 +208,51 @@ def test_the_fast_ways_to_a_maximum(kernels, dtype, shape, kernel, stride, pads)
     agree(ops.pool, kernels, x, kernel=kernel, stride=stride, pads=pads, atol=0)
 
 
+@pytest.mark.parametrize(("side", "stride"), [(2, 2), (3, 2), (3, 1), (5, 1), (9, 1), (13, 1)])
+def test_the_windows_that_have_a_program_of_their_own(opencl, side, stride):
+    rng, half = np.random.default_rng(side), side // 2
+    for shape in [(2, 3, 20, 20), (1, 5, 13, 13), (1, 2, 17, 1), (1, 2, 2, 9), (3, 1, 35, 67)]:
+        for pads in [half, (side - 1, 0, 0, side - 1), (half, half, half + 1, half + 1)]:
+            window = {"kernel": side, "stride": stride, "pads": pads}
+            x = noise(rng, shape, specials=True)
+            agree(ops.pool, opencl, x, **window, atol=0)
+            agree(ops.pool, opencl, x, **window, return_indices=True, atol=0)
+            for count_include_pad in (False, True):
+                agree(ops.pool, opencl, noise(rng, shape), **window, mode="avg", count_include_pad=count_include_pad)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("kernel", [4, (2, 7), (16, 1), 16, 17])
+@pytest.mark.parametrize("padding", ["same", "same_lower"])
+def test_pooling_that_keeps_the_size(kernels, dtype, kernel, padding):
+    rng, window = np.random.default_rng(0), {"kernel": kernel, "stride": 1, "padding": padding}
+    for shape in [(2, 3, 4, 4), (1, 1, 3, 5), (2, 40, 19, 21)]:
+        agree(ops.pool, kernels, noise(rng, shape, dtype, specials=True), **window, atol=0)
+        agree(ops.pool, kernels, noise(rng, shape, dtype), **window, mode="avg")
+
+
+@pytest.mark.parametrize("method", ["hard", "diou", "fast"])
+@pytest.mark.parametrize("class_aware", [False, True])
+@pytest.mark.parametrize("levels", [3, 10_000], ids=["tied scores", "distinct scores"])
+def test_nms_for_the_best_few_of_many(kernels, method, class_aware, levels):
+    """The best boxes lie in a few piles, so that looking at only them leaves too few."""
+    rng = np.random.default_rng(0)
+    scores = rng.integers(0, levels, 3000) / levels
+    corners = rng.uniform(0, 900, (3000, 2))
+    corners = np.where(scores[:, None] > 0.9, corners.round(-3) + rng.normal(0, 1, (3000, 2)), corners)
+    arrays = np.hstack([corners, corners + 40]), scores, rng.integers(0, 3, 3000)
+    for limit in (1, 5, 40, 300):
+        agree(ops.nms, kernels, *arrays, method=method, class_aware=class_aware, max_output=limit, atol=0)
+
+
+@pytest.mark.parametrize(("before", "after"), [(6000, 50), (700, 300), (40, 30), (-1, 10)])
+def test_proposals_from_many_anchors(kernels, before, after):
+    rng = np.random.default_rng(0)
+    scores, deltas = rng.random((2, 18, 19, 25), np.float32), noise(rng, (2, 36, 19, 25)) / 9
+    limits = {"pre_nms_top_n": before, "post_nms_top_n": after}
+    agree(ops.proposal, kernels, scores, deltas, input_size=(300, 400), **limits, atol=1e-3)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
 def test_the_wide_reads(kernels, dtype):
     x = noise(np.random.default_rng(0), (2, 16, 30, 34), dtype)

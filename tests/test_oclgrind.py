@@ -26,7 +26,7 @@ print(cases.faults(OpenCL(runtime.Runtime(cl.Context([handle]), handle, runtime.
 """
 PLANTED = """
 read = sources._read
-sources._read = lambda name: read(name).replace("sync_group();", "" if name == "pool_fast.cl" else "sync_group();")
+sources._read = lambda name: read(name).replace("sync_group();", "" if name == "pool_bands.cl" else "sync_group();")
 cases.CHECKS = {"wide": cases.CHECKS["pool, wide"]}
 """
 CHECKED_ROIS = """

@@ -1,18 +1,32 @@
 """A repeated call replays its recorded commands, and must still answer for its own arrays."""
 
+from functools import cache
+
 import numpy as np
 import pyopencl.array as cl_array
 import pytest
 
-from detectpp import InputError, ops
+from detectpp import Decoder, InputError, ops
 from helpers import assert_close
 
 ROIS = np.float32([[0, 1, 2, 9, 12], [1, 0, 0, 15, 7], [-1, 0, 0, 0, 0]])
+ANCHOR = {"input_size": 256, "ratios": [1], "scales": [3], "post_nms_top_n": 9}
 
 
 def nms_of(x, device, **parameters):
     corners = x[0, 0, :, :2] * 5
     return ops.nms(np.hstack([corners, corners + 8]), x[1, 1, 0], device=device, **parameters).keep
+
+
+@cache
+def pose_decoder(device):
+    return Decoder("yolov8-pose", device=device, values="logits", score_threshold=0.6)
+
+
+def keypoints_of(x, device):
+    rng = np.random.default_rng(x.view(np.uint32)[0, 0, 0])
+    maps = [rng.standard_normal((1, 116, 8 >> level, 12 >> level), np.float32) for level in range(3)]
+    return pose_decoder(device)(maps)[0].keypoints
 
 
 CALLS = [
@@ -21,6 +35,10 @@ CALLS = [
     lambda x, device: ops.pool(x.astype(np.float16), kernel=3, device=device),
     lambda x, device: ops.pool(x, kernel=3, return_indices=True, device=device).indices,
     lambda x, device: ops.pool(x, mode="avg", global_pool=True, device=device),
+    lambda x, device: ops.pool(x, kernel=[3, 2], stride=[1, 2], device=device),
+    lambda x, device: ops.pool(x, kernel=[2, 3], stride=[1, 2], device=device),
+    lambda x, device: ops.proposal(x[:, :2], x.repeat(2, 1)[:, :4] / 9, **ANCHOR, device=device).rois,
+    keypoints_of,
     lambda x, device: ops.roi_align(x, ROIS, output_size=2, vote=True, device=device),
     lambda x, device: nms_of(x, device, iou_threshold=0.1),
     lambda x, device: nms_of(x, device, iou_threshold=0.6),

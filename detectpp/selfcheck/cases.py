@@ -100,6 +100,7 @@ def _mixed_size_boxes() -> list[Array]:
 CHECKS: dict[str, Check] = {
     "nms": _operator(ops.nms, _dense_boxes),
     "nms, many": _operator(ops.nms, lambda: _scattered_boxes(1500)),
+    "nms, best few": _operator(ops.nms, lambda: _scattered_boxes(600), max_output=30),
     "nms, soft": _operator(ops.nms, _dense_boxes, method="gaussian", max_output=40),
     "nms, fast": _operator(ops.nms, lambda: _scattered_boxes(1500), method="fast"),
     "nms, weighted": _operator(ops.weighted_nms, _dense_boxes),
@@ -116,6 +117,7 @@ CHECKS: dict[str, Check] = {
     "pool, float16": _operator(ops.pool, lambda: [_noise(2, 3, 21, 43).astype("f2")], kernel=3, stride=2, pads=1),
     "pool, wide": _operator(ops.pool, lambda: [_noise(2, 3, 9, 21)], kernel=5, stride=1, pads=2),
     "pool, average": _operator(ops.pool, lambda: [_noise(2, 3, 9, 21)], mode="avg", kernel=3, stride=1, pads=1),
+    "pool, unpadded": _operator(ops.pool, lambda: [_noise(2, 3, 9, 21)], kernel=5, stride=1),
     "pool, far": _operator(ops.pool, lambda: [_noise(2, 3, 9, 21)], mode="avg", kernel=5, stride=3, pads=2),
     "pool, small planes": _operator(ops.pool, lambda: [_noise(2, 3, 7, 7)], global_pool=True, mode="avg"),
     "pool, indices": _operator(ops.pool, lambda: [_noise(2, 3, 21, 23)], kernel=3, return_indices=True),

@@ -54,7 +54,7 @@ class WithSingleThread(OpenCL):
 def _work(plan: plans.Plan, size: float, outputs: int) -> float:
     """Estimate the work of a plan whose arrays have `size` bytes."""
     if type(plan) is plans.Pool and plan.pack == outputs == 1:
-        return size * (1 if plan.global_pool else 2 + plan.kernel_width)
+        return size * (2 if plan.global_pool else 2 + plan.kernel_width)
     if isinstance(plan, plans.RoiPool):
         return size / 2 + plan.num_bins * _WORK_PER_BIN * (1 if type(plan) is plans.PsRoiAverage else 4)
     return size * _WORK_PER_BYTE.get(type(plan), _USUAL_WORK_PER_BYTE)
