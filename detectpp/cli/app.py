@@ -1,5 +1,6 @@
 """Builds the typer application from the table of commands, and runs it."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -82,14 +83,26 @@ def _add_command(app: typer.Typer, name: str) -> None:
     app.command(name, help=text, epilog=epilog, rich_help_panel=panel)(as_command(function))
 
 
-def _prepare_for_work() -> None:
-    """Silence NumPy's floating-point warnings, and tell the devices that this process is short-lived."""
+def _prepare_for_work(arguments: list[str]) -> None:
+    """Silence NumPy's floating-point warnings, and prepare the devices for a short-lived process."""
     import numpy as np
 
     from detectpp.devices import expect_short_run
 
     np.seterr(all="ignore")
     expect_short_run()
+    if _will_use_opencl(arguments):
+        from detectpp.devices.drivers import preload
+
+        preload.start()
+
+
+def _will_use_opencl(arguments: list[str]) -> bool:
+    """Return True if the command seems sure to start a driver. Its options have not been parsed yet."""
+    name = arguments[0]
+    runs_kernels = name in ("decode", "region") or COMMANDS[name][1] == _OPERATORS
+    may_name_numpy = "numpy" in " ".join([*arguments, os.environ.get("DETECTPP_DEVICE", "")]).lower()
+    return runs_kernels and not may_name_numpy and not {"--help", "-h"} & set(arguments)
 
 
 def run_app(arguments: list[str]) -> int:
@@ -98,9 +111,12 @@ def run_app(arguments: list[str]) -> int:
     if sys.platform == "win32":
         arguments = wildcards.expand(arguments)
     if arguments[0] in COMMANDS:
-        _prepare_for_work()
+        _prepare_for_work(arguments)
+    app = make_app(arguments[0])
+    gc.freeze()  # no collection need look at the modules so far
+    gc.enable()
     try:
-        return make_app(arguments[0])(arguments, prog_name="detectpp", standalone_mode=False) or 0
+        return app(arguments, prog_name="detectpp", standalone_mode=False) or 0
     except _UsageError as error:
         command = f"detectpp {arguments[0]}" if arguments[0] in COMMANDS else "detectpp"
         raise InputError(f"{' '.join(error.format_message().split()).rstrip('.')} (see {command} --help)") from None

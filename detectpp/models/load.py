@@ -12,7 +12,6 @@ from typing import Any, TypeAlias
 from detectpp.core import checks
 from detectpp.errors import InputError, about, naming_keys
 from detectpp.models import exported, keys, tables, version1, version2
-from detectpp.models.cfg import read_cfg
 from detectpp.models.idle_keys import refuse_idle_keys
 from detectpp.models.labels import read_labels
 from detectpp.models.spec import Arrangement, Export, ModelSpec, SizeUnit
@@ -114,6 +113,8 @@ def _load(source: str | os.PathLike[str]) -> ModelSpec:
             raise InputError(f"is not a model description; expected a preset's name, or a file of {kinds}")
         text = path.read_text("utf-8-sig")
         if path.suffix.lower() == ".cfg":
+            from detectpp.models.cfg import read_cfg  # imported late, because its `fractions` is slow to import
+
             spec = keys.applied(_anchor_heads(), keys.checked(read_cfg(text)))
         else:
             spec = from_toml(text, path.parent)

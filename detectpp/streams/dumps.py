@@ -34,8 +34,7 @@ def read_frames(
     can_use_names = not finder.is_live and not count and not any(map(_is_frame_by_itself, files))
     if can_use_names and (groups := naming.by_photo(files, is_frame, MOST_TENSORS)):
         files, count = [file for group in groups for file in group], len(groups[0])
-    read_ahead = not finder.is_live and len(files) > MOST_TENSORS
-    loaded = timed("read", read_bundles(watched(files), forms, models.is_quantised, read_ahead))
+    loaded = timed("read", read_bundles(watched(files), forms, models.is_quantised))
     return cut_frames(loaded, count) if count else finder.frames(loaded)
 
 

@@ -2,9 +2,12 @@
 
 import io
 import math
+import os
+import stat
 import tokenize
 import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +21,7 @@ MAGIC = b"\x93NUMPY"
 MAX_BYTES = 4 * 2**30
 """The size limit for one array, and for everything that an archive unpacks to."""
 
-_USUAL_HEADER, _MAX_HEADER = 256, 10_000
+_USUAL_HEADER, _MAX_HEADER = 128, 10_000
 
 
 def read_arrays(file: io.BufferedIOBase, size: int | None, start: bytes = b"") -> Iterator[Array]:
@@ -35,19 +38,32 @@ def read_arrays(file: io.BufferedIOBase, size: int | None, start: bytes = b"") -
         yield array.T if is_fortran else array
 
 
-def from_contents(contents: Array) -> Array | None:
-    """Return the array in a file's bytes, without a copy. Return None unless they are one non-empty C-order array."""
-    if contents[: len(MAGIC)].tobytes() != MAGIC:
-        return None
-    file = io.BytesIO(contents[len(MAGIC) : _USUAL_HEADER].tobytes())
-    try:
+def read_if_plain(path: str) -> Array | None:
+    """Return the array of a regular file that holds just one, in C order. Return None for anything else.
+
+    Most files are such, and this reads them with half the calls that `read_arrays` needs.
+    """
+    with suppress(OSError, InputError):  # `read_arrays` says what is wrong
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+            return None
+        with io.FileIO(path) as file:
+            shape, dtype, size = _plain_header(file.read(_USUAL_HEADER))
+            if size == status.st_size:
+                array = np.empty(shape, dtype)
+                return array if file.readinto(array.data) == array.nbytes else None
+    return None
+
+
+@lru_cache(maxsize=64)
+def _plain_header(header: bytes) -> tuple[Shape, np.dtype[Any], int]:
+    """Return the shape, the type and the file's size that a whole header gives. Raise InputError if it is not plain."""
+    file = io.BytesIO(header)
+    if file.read(len(MAGIC)) == MAGIC:
         shape, is_fortran, dtype = _read_header(file, "the array")
-    except InputError:
-        return None
-    values = contents[len(MAGIC) + file.tell() :]
-    if is_fortran or not len(values) or len(values) != math.prod(shape) * dtype.itemsize:
-        return None
-    return values.view(dtype).reshape(shape)
+        if file.tell() == len(header) and not is_fortran and 0 not in shape:
+            return shape, dtype, len(header) + math.prod(shape) * dtype.itemsize
+    raise InputError("is not a plain .npy file")
 
 
 def _read_header(file: io.BufferedIOBase, array_name: str) -> tuple[Shape, bool, np.dtype[Any]]:

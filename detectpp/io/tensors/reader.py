@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, repeat
+from itertools import count
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -20,7 +20,6 @@ from detectpp.io.files import STANDARD, natural_order, open_input, size_of
 from detectpp.io.tensors import dump_formats, npy
 from detectpp.io.tensors.dump_formats import Dumped
 from detectpp.io.tensors.headerless import RawForm, is_named, raw_forms
-from detectpp.io.tensors.read_ahead import with_contents
 
 _RAW_SUFFIXES = (".raw", ".bin")
 _SUFFIXES = (".npy", ".npz", *_RAW_SUFFIXES, *dump_formats.READERS)
@@ -110,16 +109,15 @@ def _without_copies(files: list[Path], wants_floats: bool) -> list[Path]:
 
 
 def read_bundles(
-    files: Iterable[str], raw: Sequence[RawForm] = (), is_quantised: bool = False, ahead: bool = False
+    files: Iterable[str], raw: Sequence[RawForm] = (), is_quantised: bool = False
 ) -> Iterator[LoadedTensors]:
     """Yield the tensors of each entry of `list_files`, as soon as they have arrived.
 
-    Text does not say what type its numbers had. With `is_quantised`, whole numbers are read as integers. With `ahead`,
-    the next files are read in the background, so none of them may be a pipe.
+    Text does not say what type its numbers had. With `is_quantised`, whole numbers are read as integers.
     """
     forms = deque(raw)  # so that forms of one size are used in rotation
-    for path, contents in with_contents(files) if ahead and not raw else zip(files, repeat(None)):
-        if contents is not None and (array := npy.from_contents(contents)) is not None:
+    for path in files:
+        if not raw and path.endswith(".npy") and (array := npy.read_if_plain(path)) is not None:
             yield LoadedTensors([array], [os.path.split(path)[1].removesuffix(".npy").removesuffix(_NATIVE)], path)
         elif path != STANDARD and os.path.isdir(path):
             bundles = list(read_bundles(_frame_files(Path(path), raw), raw, is_quantised))
