@@ -15,6 +15,8 @@ from PIL import Image
 
 from backends import Backend
 from decoding import IOU, channels_first
+from detectpp import Decoder
+from detectpp.devices.drivers import installed
 from harness import Benchmark, Call
 from workloads import Sampler
 
@@ -22,6 +24,7 @@ _SCRATCH = tempfile.TemporaryDirectory()
 _ENVIRONMENT = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 _PHOTO = Path(__file__).parents[1] / "examples/data/astronaut.png"
 _SIDE = 640
+_ONLY_START = "import numpy, typer, pyopencl as cl; cl.CommandQueue(cl.Context(cl.get_platforms()[0].get_devices()))"
 
 
 def _inputs(sampler: Sampler, frames: int, has_weak_boxes: bool) -> Path:
@@ -55,26 +58,18 @@ def _run_and_count(folder: Path, form: str, command: list[str]) -> int:
     return len(json.loads(text)) if form == "coco" else sum(counts) + text.count('"score"')
 
 
+def _decode(backend: Backend, *arguments: str) -> list[str]:
+    """Return Python's arguments for the command."""
+    return ["-m", "detectpp", "decode", *arguments, "--device", backend.device, "--quiet"]
+
+
 def process(sampler: Sampler, backend: Backend, source: str, form: str, count: int, score: float = 0.25) -> Benchmark:
     """Return a benchmark that decodes `count` frames from `source`, and writes them in the format `form`."""
     folder = _inputs(sampler, count, has_weak_boxes=score < 0.01)
     input_argument = {"a file": str(folder / "x.npy"), "a folder": str(folder / "dumps"), "a pipe": "-"}[source]
     out, photos = str(folder / "out"), str(folder / "photos")
     options = {"yolo": ["-o", f"{out}/"], "jpg": ["--images", photos, "-o", f"{out}/"]}
-    ours = [
-        "-m",
-        "detectpp",
-        "decode",
-        input_argument,
-        "-m",
-        "yolov8",
-        "--iou",
-        str(IOU),
-        "--device",
-        backend.device,
-        "--quiet",
-    ]
-    ours += ["--score", str(score)]
+    ours = _decode(backend, input_argument, "-m", "yolov8", "--iou", str(IOU), "--score", str(score))
 
     def script() -> Call:
         program = str(import_module("script_peer").__file__)
@@ -89,6 +84,31 @@ def process(sampler: Sampler, backend: Backend, source: str, form: str, count: i
     )
 
 
+def start_up(sampler: Sampler, backend: Backend) -> Benchmark:
+    """Return a benchmark of one frame with a pinned model, against a program that only starts what that needs.
+
+    So the ratio is the share of the command's time that is not detectpp's own.
+    """
+    folder = _inputs(sampler, 0, has_weak_boxes=False)
+    frame, model = str(folder / "x.npy"), str(folder / "pinned.toml")
+    decoder = Decoder("yolov8", device=backend.device)
+    decoder(np.load(frame))
+    decoder.save(model)
+
+    def run(command: list[str], **variables: str) -> int:
+        return len(subprocess.check_output([sys.executable, *command], env=_ENVIRONMENT | variables))
+
+    variables = {"OPENBLAS_NUM_THREADS": "1", "PYOPENCL_NO_CACHE": "1", "OCL_ICD_FILENAMES": installed.library() or ""}
+    return Benchmark(
+        "one frame with a pinned model",
+        partial(run, _decode(backend, frame, "-m", model)),
+        {"the libraries and the driver alone": lambda: partial(run, ["-c", _ONLY_START], **variables)},
+        lambda ours, theirs: np.testing.assert_array_less(theirs, ours),
+        seconds=1,
+    )
+
+
+START_BENCHMARKS: dict[str, Callable[[Sampler, Backend], Benchmark]] = {"pinned": start_up}
 FRAME_BENCHMARKS: dict[str, Callable[[Sampler, Backend], Benchmark]] = {
     "process": partial(process, source="a file", form="jsonl", count=1)
 }

@@ -44,6 +44,7 @@ GROUPS = {
         "whole jobs": Group(commands.JOB_BENCHMARKS, 1.5, 2.5, row_must=1.1, draws=1),
         "each format": Group(commands.FORMAT_BENCHMARKS, 1, 2, draws=1),
         "a process for one frame": Group(commands.FRAME_BENCHMARKS, 0.5, 0.7, row_must=0.5, draws=1),
+        "start-up": Group(commands.START_BENCHMARKS, 0.9, 1, draws=1),
     },
     "gpu": {"all": Group(suppression.BENCHMARKS | operators.BENCHMARKS | _DECODING, 2, 4)},
     "cuda": {"tensors to boxes": Group(_DECODING, 2, 4)},

@@ -50,14 +50,14 @@ def test_text_is_sized_by_its_box_or_by_the_option():
 
 
 def test_a_label_loses_its_score_and_then_its_name():
-    assert Style().wordings("traffic light", 0.5, 7) == [
+    assert list(Style().wordings("traffic light", 0.5, 7)) == [
         "#7 traffic light 0.50",
         "#7 traffic light",
         "#7 traffic lig.",
         "#7 traff.",
         "#7",
     ]
-    assert Style(caption=("score",)).wordings("cat", 0.5, 7) == ["0.50"]
+    assert list(Style(caption=("score",)).wordings("cat", 0.5, 7)) == ["0.50"]
     assert 25 < ink((45, 200), things((5, 90, 40, 150))).any(0).sum() < 45
 
 

@@ -15,6 +15,7 @@ from detectpp.comparison.boxes import Tolerances, match_boxes
 from detectpp.core import geometry
 from detectpp.core.neighbours import BoxIndex, BoxTree, ordered_corners
 from detectpp.core.overlap import overlaps
+from detectpp.drawing.placing import RectangleIndex
 from detectpp.io.detections.records import Record
 from helpers import annotate
 
@@ -37,6 +38,16 @@ def test_a_tree_finds_every_box_that_touches_once(kind):
         assert (np.bincount(tree.near(query.tolist()), minlength=1500)[touches] == 1).all()
 
 
+def test_the_overlaps_of_a_label_are_all_found():
+    rng = np.random.default_rng(0)
+    corners = rng.integers(0, (200, 130), (300, 2))
+    boxes = np.hstack([corners, corners + rng.integers(1, 90, (300, 2))])
+    index = RectangleIndex((200, 130), boxes.tolist())
+    for box in boxes:
+        areas = (np.minimum(boxes[:, 2:], box[2:]) - np.maximum(boxes[:, :2], box[:2])).clip(0).prod(1)
+        assert list(index.overlaps(box.tolist())) == [(number, areas[number]) for number in np.flatnonzero(areas)]
+
+
 def scattered(count):
     random, side = np.random.default_rng(0), round(40 * count**0.5)
     corners = random.uniform(0, side, (count, 2))
@@ -47,13 +58,18 @@ def scattered(count):
 
 @pytest.mark.slow
 def test_drawing_ten_times_the_boxes_is_about_ten_times_the_work(monkeypatch):
-    near, looked_at = BoxIndex.near, []
+    looked_at, initialise = [], RectangleIndex.__init__
 
-    def counting(index, box):
-        looked_at[-1] += len(found := near(index, box))
-        return found
+    class Counting(list):
+        def __getitem__(self, number):
+            looked_at[-1] += 1
+            return super().__getitem__(number)
 
-    monkeypatch.setattr(BoxIndex, "near", counting)
+    def counting(index, *arguments):
+        initialise(index, *arguments)
+        index._rectangles = Counting(index._rectangles)
+
+    monkeypatch.setattr(RectangleIndex, "__init__", counting)
     for count in (2000, 20_000):
         found, side = scattered(count)
         looked_at.append(0)

@@ -15,6 +15,7 @@ def main() -> None:
     gc.set_threshold(10_000)
     gc.disable()  # until the command is imported
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # its idle threads would spin against the device's
+    os.environ.setdefault("PILLOW_BLOCKS_MAX", "8")  # a photo then reuses the memory of an earlier one
     atexit.register(lambda: _end_process(status))  # first, so that it runs last
     try:
         from detectpp.cli.process import run

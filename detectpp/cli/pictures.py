@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Annotated
 
 from detectpp.cli.options import Space, option
@@ -48,6 +48,7 @@ class Pictures:
     def __post_init__(self) -> None:
         if sum(map(bool, (self.image, self.image_size, self.images))) > 1:
             raise InputError("give only one of `image`, `image_size` and `images`")
+        self._name_of, self._is_live = cache(names.of_dump), cache(is_live)  # each asks the file system
 
     @cached_property
     def album(self) -> PhotoSet:
@@ -73,7 +74,7 @@ class Pictures:
     def expect(self, files: Sequence[str]) -> None:
         """Record the names of all the run's dumps, so that pairing knows which names are unique."""
         if self._are_several:
-            self._finder = PhotoFinder(self.album, map(names.of_dump, files))
+            self._finder = PhotoFinder(self.album, map(self._name_of, files))
 
     @property
     def paths(self) -> list[str]:
@@ -99,7 +100,7 @@ class Pictures:
             return False
         if self.album.listed or paths[0] == STANDARD:
             return True
-        return is_live(paths[0]) and not self.album.index.matches(names.of_dump(paths[0]))
+        return self._is_live(paths[0]) and not self.album.index.matches(self._name_of(paths[0]))
 
     def check_all_used(self, count: int) -> None:
         """Raise InputError if a run that pairs by order had fewer images than there are photos."""
@@ -113,7 +114,7 @@ class Pictures:
         if not self._are_several:
             return [self._shared_photo] * count
         is_stream = not self.album.listed and self.are_in_order(paths)
-        return self._finder.photos([] if is_stream else list(map(names.of_dump, paths)), first, count)
+        return self._finder.photos([] if is_stream else list(map(self._name_of, paths)), first, count)
 
     def photo_named(self, name: names.Name | None, number: int) -> Photo | None:
         """Return the photo with this name. Without a name, return the photo at position `number`."""

@@ -6,7 +6,6 @@ Lines and text scale with each object. A label is shortened or left out if it wo
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +15,7 @@ from detectpp.core import geometry, skeleton
 from detectpp.core.array_types import Array
 from detectpp.detections import VISIBLE, Detections
 from detectpp.drawing.colours import Colour
-from detectpp.drawing.lettering import lettered
+from detectpp.drawing.lettering import label_image, lettered
 from detectpp.drawing.placing import LabelPlacer, Rectangle
 from detectpp.drawing.style import Style
 from detectpp.errors import InputError
@@ -84,11 +83,14 @@ def _draw_shapes(
     if record.has_masks:
         for index in worst_first:
             _draw_mask(picture, *_cropped_mask(record, index, picture), colours[index])
-    label_anchors = {}
+    label_anchors, boxes, pen = {}, objects.boxes.tolist(), ImageDraw.Draw(picture)
     for index in worst_first:
-        label_anchors[index] = _draw_box(
-            picture, detections, index, objects.boxes[index], colours[index], widths[index]
-        )
+        if detections.obb is not None and np.isfinite(detections.obb[index]).all():
+            label_anchors[index] = _draw_oriented_box(picture, detections.obb[index], colours[index], widths[index])
+            continue
+        left, top, right, bottom = label_anchors[index] = boxes[index]
+        if widths[index]:
+            pen.rectangle((left, top, right - 1, bottom - 1), outline=colours[index], width=widths[index])
     if detections.keypoints is not None:
         for index in worst_first:
             _draw_keypoints(
@@ -108,21 +110,20 @@ def _draw_labels(
     """Give each object the best label for which there is room, and draw the labels."""
     smallest = style.text_size or min(max(round(2.5 * scale), _SMALLEST_TEXT), _SMALLEST_TEXT_AT_4K)
     largest = style.text_size or max(13 * scale, smallest)
-    sizes = (objects.sides * _TEXT_PER_SIDE).clip(smallest, largest).round().astype(int)
+    sizes = (objects.sides * _TEXT_PER_SIDE).clip(smallest, largest).round().astype(int).tolist()
     placer, labels = LabelPlacer(objects.boxes[objects.best_first], picture.size), []
     for index in _labelling_order(detections, objects.best_first):
         if placer.is_full and not style.all_labels:
             break
-        for text, size in _label_choices(
-            detections, index, objects.track_ids[index], (int(sizes[index]), smallest), style
-        ):
-            label = _label_image(text, size, style.font)
+        for text, size in _label_choices(detections, index, objects.track_ids[index], (sizes[index], smallest), style):
+            label = label_image(text, size, style.font)
             if place := placer.place(label.size, anchors[index], force=style.all_labels):
                 labels.append((label, place, objects.colours[index]))
                 break
-    for label, place, colour in labels[::-1]:
-        picture.paste(colour, place)
-        picture.paste("black" if _is_light(colour) else "white", place, label)
+    pen = ImageDraw.Draw(picture)
+    for label, (left, top, right, bottom), colour in labels[::-1]:
+        pen.rectangle((left, top, right - 1, bottom - 1), colour)
+        pen.bitmap((left, top), label, (0, 0, 0) if _is_light(colour) else (255, 255, 255))
 
 
 def _is_light(colour: Colour) -> bool:
@@ -149,26 +150,15 @@ def _label_choices(
     detections: Detections, index: int, track: Any, sizes: tuple[int, int], style: Style
 ) -> Iterator[tuple[str, int]]:
     """Yield the texts and sizes for a label, best first. Smaller text is preferred to fewer words."""
-    label, number = detections.labels[index][:200], detections.class_ids[index]
+    label, number = detections.labels[index][:200], detections.class_ids.item(index)
     unnamed = f"#{number}" if track is None else f"class {number}"
     name, _ = lettered(unnamed if label == str(number) else label, unnamed, _SMALLEST_TEXT, style.font)
-    texts = style.wordings(name, detections.scores[index], track)
-    if not texts:
-        return
-    for size in dict.fromkeys([sizes[0], sum(sizes) // 2, sizes[1]]):
-        yield texts[0], size
-    for text in texts[1:]:
+    texts = style.wordings(name, detections.scores.item(index), track)
+    if longest := next(texts, None):
+        for size in dict.fromkeys([sizes[0], sum(sizes) // 2, sizes[1]]):
+            yield longest, size
+    for text in texts:
         yield text, sizes[1]
-
-
-@lru_cache(maxsize=512)
-def _label_image(text: str, size: int, font: str | None) -> Image.Image:
-    """Return a label's text as an image, white on black, with margins."""
-    text, face = lettered(text, "?", size, font)
-    margin = round(size * 0.25)
-    image = Image.new("L", (math.ceil(face.getlength(text)) + 2 * margin, round(size * 1.25)))
-    ImageDraw.Draw(image).text((margin, round(size * 0.96)), text, 255, face, anchor="ls")
-    return image
 
 
 def _cropped_mask(record: Record, index: int, picture: Image.Image) -> tuple[int, int, Array]:
@@ -190,16 +180,9 @@ def _draw_mask(picture: Image.Image, left: int, top: int, mask: Array, colour: C
         picture.paste(colour, (left, top, left + mask.shape[1], top + mask.shape[0]), Image.fromarray(cover))
 
 
-def _draw_box(
-    picture: Image.Image, detections: Detections, index: int, box: Array, colour: Colour, line_width: int
-) -> Rectangle:
-    """Draw a box, and return the rectangle that its label should touch. For an oriented box, that is its top corner."""
-    left, top, right, bottom = box.tolist()
-    if detections.obb is None or not np.isfinite(detections.obb[index]).all():
-        if line_width:
-            ImageDraw.Draw(picture).rectangle((left, top, right - 1, bottom - 1), outline=colour, width=line_width)
-        return left, top, right, bottom
-    corners = geometry.oriented_corners(detections.obb[index : index + 1])[0]
+def _draw_oriented_box(picture: Image.Image, box: Array, colour: Colour, line_width: int) -> Rectangle:
+    """Draw an oriented box, and return its top corner, which its label should touch."""
+    corners = geometry.oriented_corners(box[None])[0]
     if line_width:
         _draw_lines(picture, [(corners[side - 1], corners[side]) for side in range(4)], colour, line_width)
     x, y = corners[corners[:, 1].argmin()].clip(0, picture.size).astype(int).tolist()

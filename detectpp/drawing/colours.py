@@ -1,11 +1,13 @@
 """Gives each class a colour, for tables and pictures. It does not import Pillow, so that tables start quickly."""
 
 import colorsys
+from functools import lru_cache
 from typing import TypeAlias
 
 Colour: TypeAlias = tuple[int, int, int]
 
 
+@lru_cache(maxsize=1024)
 def colour_of(class_id: int) -> Colour:
     """Return the colour of a class. Hues are a golden angle apart, so that the first classes differ most."""
     hue = (0.58 + class_id * 0.381966) % 1

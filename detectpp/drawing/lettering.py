@@ -1,11 +1,13 @@
-"""Chooses a font for each label: one that has all the label's characters."""
+"""Renders the text of labels, each in a font that has all its characters."""
 
 import logging
+import math
+import re
 import unicodedata
 from contextlib import suppress
 from functools import lru_cache
 
-from PIL import ImageFont
+from PIL import Image, ImageDraw, ImageFont
 
 from detectpp.errors import InputError
 
@@ -21,6 +23,8 @@ _FALLBACK_FONTS = (
     "Arial Unicode.ttf",
     "arial.ttf",
 )
+_BEFORE_SCORE = re.compile(r"(?<= )(?=[0-9]\.[0-9]+$)")
+_MARGIN = 0.25  # of the text's size
 
 
 @lru_cache(maxsize=256)
@@ -58,3 +62,33 @@ def lettered(label: str, substitute: str, size: int, chosen: str | None) -> tupl
     drawn = plain if _can_draw(first, plain) else substitute
     log.warning("no font here has the letters of %r, so it is drawn as %r; give one with `font`", label, drawn)
     return drawn, first
+
+
+@lru_cache(maxsize=512)
+def label_image(text: str, size: int, chosen: str | None) -> Image.Image:
+    """Return a label's text as an image, white on black, with margins. `chosen` is the user's font, if any.
+
+    Rendering is slow, and few labels repeat. But their names do, and their scores, so each is rendered by itself.
+    """
+    text, font = lettered(text, "?", size, chosen)
+    pieces = [_rendered(piece, size, font) for piece in _BEFORE_SCORE.split(text)]
+    image = _blank(sum(length for _, length in pieces), size)
+    left = 0.0
+    for piece, length in pieces:
+        image.paste(255, (round(left), 0), piece)
+        left += length
+    return image
+
+
+@lru_cache(maxsize=1024)
+def _rendered(text: str, size: int, font: Font) -> tuple[Image.Image, float]:
+    """Return some text as an image with a label's margins, and the text's length in pixels."""
+    length = font.getlength(text)
+    image = _blank(length, size)
+    ImageDraw.Draw(image).text((round(size * _MARGIN), round(size * 0.96)), text, 255, font, anchor="ls")
+    return image, length
+
+
+def _blank(length: float, size: int) -> Image.Image:
+    """Return a black image with room for a text of this length."""
+    return Image.new("L", (math.ceil(length) + 2 * round(size * _MARGIN), round(size * 1.25)))

@@ -1,10 +1,11 @@
 """Places labels: next to their boxes, apart from each other, and where they hide little of any object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from functools import reduce
+from operator import or_
 from typing import NamedTuple, TypeAlias
 
 from detectpp.core.array_types import Array
-from detectpp.core.neighbours import BoxIndex
 
 Rectangle: TypeAlias = tuple[int, int, int, int]
 """Left, top, right and bottom. The last two are just outside it."""
@@ -15,6 +16,40 @@ _MAX_PICTURE_FRACTION = 0.12
 """The fraction of the picture past which no more labels are added."""
 _POSITION_PENALTY = 0.01
 """The cost added for each step down the order of preferred places. It keeps the labels of a video steady."""
+_BAND = 32  # pixels
+
+
+class RectangleIndex:
+    """Finds the rectangles that a given one overlaps, in a picture of `size` (width, height).
+
+    The picture is cut into bands, both across and down. Each band has a bit for each rectangle that reaches into it.
+    """
+
+    def __init__(self, size: tuple[int, int], rectangles: Iterable[Rectangle] = ()) -> None:
+        self._columns, self._rows = [0] * (size[0] // _BAND + 1), [0] * (size[1] // _BAND + 1)
+        self._rectangles: list[Rectangle] = []
+        for rectangle in rectangles:
+            self.add(rectangle)
+
+    def add(self, rectangle: Rectangle) -> None:
+        """Add a rectangle that starts inside the picture, and give it the next number."""
+        bit, (left, top, right, bottom) = 1 << len(self._rectangles), rectangle
+        for bands, start, stop in ((self._columns, left, right), (self._rows, top, bottom)):
+            for band in range(start // _BAND, min(stop // _BAND + 1, len(bands))):
+                bands[band] |= bit
+        self._rectangles.append(rectangle)
+
+    def overlaps(self, rectangle: Rectangle) -> Iterator[tuple[int, int]]:
+        """Yield the number of each rectangle that this one overlaps, in order, with the area that they share."""
+        left, top, right, bottom = rectangle
+        in_columns = reduce(or_, self._columns[left // _BAND : right // _BAND + 1])
+        near = in_columns & reduce(or_, self._rows[top // _BAND : bottom // _BAND + 1])
+        while near:
+            lowest_bit = near & -near
+            near, number = near ^ lowest_bit, lowest_bit.bit_length() - 1
+            x1, y1, x2, y2 = self._rectangles[number]
+            if x1 < right and left < x2 and y1 < bottom and top < y2:
+                yield number, (min(right, x2) - max(left, x1)) * (min(bottom, y2) - max(top, y1))
 
 
 class _Candidate(NamedTuple):
@@ -30,12 +65,9 @@ class LabelPlacer:
     """The labels placed so far on a picture of `size` (width, height), whose objects are in `boxes`."""
 
     def __init__(self, boxes: Array, size: tuple[int, int]) -> None:
-        self._boxes: list[Rectangle] = boxes.tolist()
-        self._size, self._objects = size, BoxIndex(self._boxes)
-        self._areas = [max((right - left) * (bottom - top), 1) for left, top, right, bottom in self._boxes]
+        self._size, self._objects, self._labels = size, RectangleIndex(size, boxes.tolist()), RectangleIndex(size)
+        self._areas = (boxes[:, 2:] - boxes[:, :2]).prod(1).tolist()
         self._hidden = [0.0] * len(boxes)
-        self._labels: list[Rectangle] = []
-        self._label_index = BoxIndex()
         self._area_left = _MAX_PICTURE_FRACTION * size[0] * size[1]
 
     @property
@@ -59,8 +91,7 @@ class LabelPlacer:
                 best = candidate
         if not best:
             return None
-        self._labels.append(best.place)
-        self._label_index.add(best.place)
+        self._labels.add(best.place)
         for index, share in best.hides.items():
             self._hidden[index] += share
         self._area_left -= size[0] * size[1]
@@ -71,14 +102,14 @@ class LabelPlacer:
 
         A place is bad if it overlaps another label, or hides too much of an object.
         """
-        label_overlap = sum(_intersection_area(place, self._labels[index]) for index in self._label_index.near(place))
+        label_overlap = sum([area for _, area in self._labels.overlaps(place)])
         is_bad, hides = label_overlap > 0, {}
-        for index in self._objects.near(place):
+        for index, area in self._objects.overlaps(place):
             if is_bad and not may_be_bad:
                 break
-            hides[index] = _intersection_area(place, self._boxes[index]) / self._areas[index]
+            hides[index] = area / self._areas[index]
             is_bad |= hides[index] + self._hidden[index] > MOST_HIDDEN
-        cost += sum(hides.values()) + label_overlap / _intersection_area(place, place)
+        cost += sum(hides.values()) + label_overlap / ((place[2] - place[0]) * (place[3] - place[1]))
         return _Candidate(is_bad, cost, place, hides) if may_be_bad or not is_bad else None
 
     def _places(self, size: tuple[int, int], anchor: Rectangle) -> Iterator[Rectangle]:
@@ -89,8 +120,3 @@ class LabelPlacer:
             for x in (left, right - width):
                 x, y = max(min(x, self._size[0] - width), 0), max(min(y, self._size[1] - height), 0)
                 yield x, y, x + width, y + height
-
-
-def _intersection_area(a: Rectangle, b: Rectangle) -> int:
-    """Return the area that two rectangles have in common."""
-    return max(min(a[2], b[2]) - max(a[0], b[0]), 0) * max(min(a[3], b[3]) - max(a[1], b[1]), 0)

@@ -1,7 +1,7 @@
 """The user's drawing options, and the colour and label text that they give each object."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -37,13 +37,20 @@ class Style:
                 colours.append(colour_of(row if self.colour_by == "instance" else class_id))
         return colours
 
-    def wordings(self, name: str, score: float, track: Any) -> list[str]:
-        """Return the possible texts of a label, longest first. The score is dropped first, and the track id last."""
+    def wordings(self, name: str, score: float, track: Any) -> Iterator[str]:
+        """Yield the possible texts of a label, longest first. The score is dropped first, and the track id last."""
         parts = {"id": "" if track is None else f"#{track}"[:40], "label": name, "score": f"{score:.2f}"}
-        parts = {key: parts[key] for key in self.caption if parts[key]}
-        choices = [parts, parts | {"score": ""}]
-        if "label" in parts:
-            cut_names = [name[: length - 1].rstrip() + "." for length in _SHORTENED_NAMES if len(name) > length]
-            choices += [parts | {"score": "", "label": shorter} for shorter in (*cut_names, "")]
-        texts = (" ".join(filter(None, choice.values())) for choice in choices)
-        return list(dict.fromkeys(filter(None, texts)))
+        last_text = ""
+        for label in _shorter_and_shorter(name):
+            parts["label"] = label
+            text = " ".join([parts[key] for key in self.caption if parts[key]])
+            if text and text != last_text:
+                yield (last_text := text)
+            parts["score"] = ""
+
+
+def _shorter_and_shorter(name: str) -> Iterator[str]:
+    """Yield a class name for each wording: twice in full, for with and without the score, then cut, and then empty."""
+    yield from (name, name)
+    yield from (name[: length - 1].rstrip() + "." for length in _SHORTENED_NAMES if len(name) > length)
+    yield ""

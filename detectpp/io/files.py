@@ -13,13 +13,16 @@ from functools import cache, cached_property
 from itertools import chain, count
 from pathlib import Path
 from types import TracebackType
-from typing import ClassVar, NamedTuple, Self, TypeAlias, cast
+from typing import Any, ClassVar, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 from detectpp.errors import InputError, about
 from detectpp.io.pipes import open_stream
 
 STANDARD = "-"
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
+_NUMBER = re.compile("([0-9]+)")
 
+Named = TypeVar("Named", Path, os.DirEntry[str])
 Ending: TypeAlias = bytes | Callable[[], bytes]
 """The bytes that end a file, or a function that makes them, where making them for each frame is too slow."""
 
@@ -31,12 +34,13 @@ def name_of(path: str) -> str:
     return "stdin" if path == STANDARD else path
 
 
-def natural_order(paths: Iterable[Path]) -> list[Path]:
+def natural_order(paths: Iterable[Named]) -> list[Named]:
     """Return the paths sorted by name, with frame2 before frame10."""
 
-    def key(path: Path) -> tuple[list[str | int], str]:
-        parts = re.split("([0-9]+)", path.name)
-        return [int(part) if index % 2 else part for index, part in enumerate(parts)], path.name
+    def key(path: Named) -> tuple[list[str | int], str]:
+        parts: list[Any] = _NUMBER.split(path.name)
+        parts[1::2] = map(int, parts[1::2])
+        return parts, path.name
 
     return sorted(paths, key=key)
 
@@ -47,10 +51,11 @@ def _status(path: str | os.PathLike[str]) -> os.stat_result:
 
 def is_live(path: str) -> bool:
     """Return True if more data may arrive from this input later, as from a pipe."""
-    with suppress(OSError):
+    try:
         mode = _status(path).st_mode
-        return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
-    return False
+    except OSError:
+        return False
+    return not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
 
 
 def size_of(file: io.BufferedReader) -> int | None:
@@ -84,9 +89,18 @@ def _enlarge_pipe(file: io.BufferedReader) -> io.BufferedReader:
 
 def is_stream(path: str) -> bool:
     """Return True if an output must be written directly, because it is not a file that can be replaced."""
-    is_descriptor = re.fullmatch(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+", path)
+    is_descriptor = _DESCRIPTOR.fullmatch(path)
     with about(path):
         return path == STANDARD or bool(is_descriptor) or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def _is_unused(path: str) -> bool:
+    """Return True if there is nothing at this path, not even a broken link or a closed descriptor."""
+    try:
+        os.lstat(path)
+    except FileNotFoundError:
+        return not _DESCRIPTOR.fullmatch(path)
+    return False
 
 
 def report_kept(error: BaseException, note: str) -> None:
@@ -131,10 +145,11 @@ class Guard:
                 self._check_not_input(path)  # which no option would mend
                 raise InputError("exists, and differs from the new one; write elsewhere, or add `overwrite`")
 
-    def claim(self, path: str) -> str:
-        """Reserve a path for one output, and return it with its links followed."""
-        self._check_not_input(path)
-        real_path = self._real_path(path)
+    def claim(self, path: str, is_new: bool = False) -> str:
+        """Reserve a path for one output, and return it with its links followed. `is_new` says that nothing is there."""
+        if not is_new:
+            self._check_not_input(path)
+        real_path = self._real_path(path, is_new)
         if os.path.normcase(real_path) in self._outputs and path != os.devnull:
             raise InputError("would be written twice; give each output its own name")
         self._outputs.add(os.path.normcase(real_path))
@@ -146,9 +161,9 @@ class Guard:
             if stat.S_ISREG(status.st_mode) and (status.st_dev, status.st_ino) in self._inputs:
                 raise InputError("is also an input, which the result would replace; choose another name")
 
-    def _real_path(self, path: str) -> str:
+    def _real_path(self, path: str, is_new: bool = False) -> str:
         """Return the absolute path with its links followed."""
-        if os.path.lexists(path):
+        if not is_new and os.path.lexists(path):
             return os.path.realpath(path)
         folder, name = os.path.split(path)
         return os.path.join(self._real_folder(folder), name)  # noqa: PTH118
@@ -168,22 +183,24 @@ class Output:
         self._live = live
         self._progress = _Progress()
         self._checkpoints: list[_Progress] = []  # to go back to, if the disk has no room for the file's ending
-        self._temporary: Path | None = None
+        self._temporary: str | None = None
         self._active_outputs = guard.active_outputs
         self._active_outputs.add(self)
         with about(self.name):
-            self._target = Path(guard.claim("/dev/stdout" if path == STANDARD else path))
+            is_new = path != STANDARD and _is_unused(path)
+            self._target = guard.claim("/dev/stdout" if path == STANDARD else path, is_new)
             if path == STANDARD:
                 self.file = open_stream(sys.stdout.fileno())
             elif path.endswith(("/", os.sep)):
                 raise InputError("names a folder; expected a file")
-            elif is_stream(path):
+            elif not is_new and is_stream(path):
                 self.file = open_stream(path)
-            elif self._target.exists() and not os.access(self._target, os.W_OK):
+            elif not is_new and os.path.exists(self._target) and not os.access(self._target, os.W_OK):
                 raise InputError("is read-only; choose another name")
             else:
-                self._temporary = self._target.with_name(f".detectpp-{os.urandom(6).hex()}")
-                self.file = self._temporary.open("xb")
+                folder = self._target.rpartition(os.sep)[0]
+                self._temporary = f"{folder}{os.sep}.detectpp-{os.urandom(6).hex()}"
+                self.file = io.BufferedWriter(io.FileIO(self._temporary, "xb"))
 
     @property
     def frames(self) -> int:
@@ -247,7 +264,7 @@ class Output:
             self.file.close()
             if is_whole:
                 return
-        with self._temporary.open("r+b") as file:
+        with open(self._temporary, "r+b") as file:
             file.truncate(self._progress.size)
             file.seek(self._progress.size)
             file.write(self._progress.last_bytes())
@@ -261,12 +278,13 @@ class Output:
                 return None
             self._progress = self._checkpoints.pop() if self._checkpoints else _Progress()
 
-    def _rename(self, name: Path) -> None:
+    def _rename(self, name: str) -> None:
         """Rename the temporary file. If the target exists, copy its permissions first."""
         if self._temporary:
-            if self._target.is_file():
+            if os.path.isfile(self._target):
                 shutil.copymode(self._target, self._temporary)
-            self._temporary = self._temporary.replace(name)
+            os.replace(self._temporary, name)  # noqa: PTH105
+            self._temporary = name
 
     def _keep_partial(self, error: BaseException) -> None:
         """Save the finished frames as a partial file, and say where. `error` stays the reported failure."""
@@ -274,11 +292,11 @@ class Output:
         if not self._temporary:
             return
         if not self.frames:
-            return self._temporary.unlink(missing_ok=True)
+            return Path(self._temporary).unlink(missing_ok=True)
         with suppress(OSError):  # if it cannot be renamed, the temporary file is kept
-            self._rename(_unused_partial_name(self._target))
-        if self._temporary.exists():
-            shown = self._temporary if Path(self.name).is_symlink() else Path(self.name).with_name(self._temporary.name)
+            self._rename(str(_unused_partial_name(Path(self._target))))
+        if (kept := Path(self._temporary)).exists():
+            shown = kept if Path(self.name).is_symlink() else Path(self.name).with_name(kept.name)
             note = f"kept {self.frames} finished {'frame' if self.frames == 1 else 'frames'} in {shown}"
             report_kept(error, note)
 

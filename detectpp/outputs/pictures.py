@@ -2,7 +2,9 @@
 
 import io
 import os
+import threading
 from collections.abc import Sequence
+from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
 from detectpp.core.timing import stage
@@ -55,12 +57,18 @@ class Picture(Encoder):
             (info := PngInfo()).add_text("Comment", _SIGNATURE)
             picture.save(data := io.BytesIO(), "PNG", compress_level=3, pnginfo=info)
             return data.getvalue()
-        with _scratch_file() as file:
-            picture.save(file, "JPEG", quality=92, subsampling=0, comment=_SIGNATURE)
-            file.seek(0)
-            return file.read()
+        file = _scratch_file(threading.get_ident())
+        file.seek(0)
+        picture.save(file, "JPEG", quality=92, subsampling=0, comment=_SIGNATURE)
+        size = file.tell()
+        file.seek(0)
+        return file.read(size)
 
 
-def _scratch_file() -> BinaryIO:
-    """Return a file in memory. Pillow lets other threads run while it encodes a JPEG only if that has a descriptor."""
-    return open(os.memfd_create("picture"), "w+b") if hasattr(os, "memfd_create") else io.BytesIO()
+@cache
+def _scratch_file(thread: int) -> BinaryIO:
+    """Return a thread's own file in memory.
+
+    Pillow lets other threads run while it encodes a JPEG only if the file has a descriptor.
+    """
+    return open(os.memfd_create("picture"), "r+b", buffering=0) if hasattr(os, "memfd_create") else io.BytesIO()

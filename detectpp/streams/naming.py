@@ -4,6 +4,7 @@ A dump of several photos has a file for each photo and output, such as `0042_box
 `Result_42/boxes.npy`. Taking such files in order would mix two photos wherever one file is missing.
 """
 
+import os
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -48,8 +49,10 @@ def _splits(paths: Sequence[str]) -> Iterator[Split]:
 
     The output is named by the whole stem, by some words at the stem's start or end, or by the folder.
     """
-    parsed = list(map(Path, paths))
-    folders, words = [(str(path.parent),) for path in parsed], [tuple(_WORDS.findall(path.stem)) for path in parsed]
+    parts = list(map(os.path.split, paths))
+    usual_form = {folder: (str(Path(folder)),) for folder in {folder for folder, _ in parts}}
+    folders = [usual_form[folder] for folder, _ in parts]
+    words = [tuple(_WORDS.findall(name.rpartition(".")[0] or name)) for _, name in parts]
     yield list(zip(folders, words, strict=True))
     for count in range(1, min(max(map(len, words)), _MOST_OUTPUT_WORDS + 1)):
         for cut in (count, -count):

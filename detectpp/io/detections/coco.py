@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -66,10 +67,11 @@ class Categories:
         self.annotated, self._coco_names, self._coco_ids = annotated, coco_names, coco_ids
         self._by_name = {name: category for category, name in annotated.items()}
         self._classes: dict[int, int] = {}
+        self._chosen = cache(self._choose)
 
     def of(self, class_id: int, label: str, record: Record) -> int:
         """Return a class's `category_id`. Raise InputError if a different class already has it."""
-        category = class_id if record.has_category_ids else self._choose(class_id, label, record.names)
+        category = class_id if record.has_category_ids else self._chosen(class_id, label, record.names)
         if self._classes.setdefault(category, class_id) != class_id:
             raise InputError(f"two classes would be COCO category {category}; give `images` an annotation file")
         return category
@@ -121,5 +123,7 @@ class Coco(Json):
                 member["segmentation"] = row["mask"]
             if "obb" in row:  # COCO has no key for it, so this is the one that Ultralytics writes
                 member["rbox"] = row["obb"]
-            members.append(member | {key: value for key, value in extra_keys.items() if key not in member})
+            if extra_keys:
+                member |= {key: value for key, value in extra_keys.items() if key not in member}
+            members.append(member)
         return members

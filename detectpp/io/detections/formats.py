@@ -8,6 +8,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -131,18 +132,14 @@ def _csv_rows(record: Record) -> Iterator[list[object]]:
     detections = record.found
     arrays = (detections.scores, detections.xyxy, detections.obb, detections.keypoints)
     values = numbers(np.hstack([array.reshape(len(detections), -1) for array in arrays if array is not None]))
-    source, codes = _escape_formula(record.source or ""), record.codes()
-    for index, (class_id, label) in enumerate(zip(detections.class_ids.tolist(), detections.labels, strict=True)):
-        yield [
-            record.image,
-            source,
-            class_id,
-            _escape_formula(label),
-            *values[index],
-            *map(json.dumps, codes[index : index + 1]),
-        ]
+    for row, code in zip(values, record.codes(), strict=False):
+        row.append(json.dumps(code))
+    source = _escape_formula(record.source or "")
+    for class_id, label, row in zip(detections.class_ids.tolist(), detections.labels, values, strict=True):
+        yield [record.image, source, class_id, _escape_formula(label), *row]
 
 
+@lru_cache(maxsize=1024)
 def _escape_formula(text: str) -> str:
     """Return the text, with a quote in front if a spreadsheet would read it as a formula."""
     return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) or text.startswith(("\t", "\r")) else text

@@ -34,28 +34,30 @@ class Yolo(Encoder):
                 "give the annotation file as `images`, or give `labels`, such as coco"
             )
         sides = np.array(detections.canvas[::-1])
-        columns = [_shapes(record, sides)]
-        if detections.keypoints is not None:
-            columns.append(list(_keypoints(detections.keypoints / [*sides, 1])))
-        if self._with_scores:
-            columns.append(list(detections.scores[:, None]))
+        rows = _shapes(record, sides)
+        keypoints = None if detections.keypoints is None else _keypoints(detections.keypoints / [*sides, 1])
+        for values in (keypoints, detections.scores if self._with_scores else None):
+            if values is not None:
+                rows = [row + more.ravel().tolist() for row, more in zip(rows, values, strict=True)]
         return [
-            " ".join([str(class_id), *[f"{value:.6f}" for part in parts for value in part.ravel().tolist()]]) + "\n"
-            for class_id, *parts in zip(detections.class_ids.tolist(), *columns, strict=True)
+            ("%d" + " %.6f" * len(row) + "\n") % (class_id, *row)
+            for class_id, row in zip(detections.class_ids.tolist(), rows, strict=True)
         ]
 
 
-def _shapes(record: Record, sides: Array) -> list[Array]:
+def _shapes(record: Record, sides: Array) -> list[list[float]]:
     """Return each object's shape: its mask's polygon, or its oriented box's corners, or else its centre and size."""
     detections = record.found
     if record.has_masks:
         if detections.keypoints is not None or detections.obb is not None:
             raise InputError("YOLO text cannot hold masks with keypoints or angles; use `format` json, or `boxes_only`")
-        return [_polygon(mask, box, sides) for mask, box in zip(record.masks(), detections.xyxy, strict=True)]
-    if detections.obb is not None:
-        return [_clip_if_needed(corners) for corners in geometry.oriented_corners(detections.obb) / sides]
-    low, high = np.sort(detections.xyxy.reshape(-1, 2, 2).clip(0, sides), 1).swapaxes(0, 1)
-    return list(np.stack([(low + high) / 2, high - low], 1) / sides)
+        outlines = [_polygon(mask, box, sides) for mask, box in zip(record.masks(), detections.xyxy, strict=True)]
+    elif detections.obb is not None:
+        outlines = [_clip_if_needed(corners) for corners in geometry.oriented_corners(detections.obb) / sides]
+    else:
+        low, high = np.sort(detections.xyxy.reshape(-1, 2, 2).clip(0, sides), 1).swapaxes(0, 1)
+        return list(np.concatenate([(low + high) / 2 / sides, (high - low) / sides], 1).tolist())
+    return [outline.ravel().tolist() for outline in outlines]
 
 
 def _keypoints(points: Array) -> Array:

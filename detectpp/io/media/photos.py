@@ -53,14 +53,8 @@ def _opened(path: str) -> Iterator[tuple["Image", int]]:
     with about(path), warnings.catch_warnings(action="ignore"):
         try:
             # Given a name, Pillow maps the file, and then scrambles a TIFF that is stored sideways.
-            with Path(path).open("rb") as file, Image.open(file) as image:
-                exif = Image.Exif()
-                try:
-                    exif.load(image.info.get("exif", b""))
-                    orientation = exif.get(0x0112)
-                except (SyntaxError, struct.error):  # ignore a damaged tag, because the pixels may be fine
-                    orientation = 1
-                yield image, orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+            with open(path, "rb") as file, Image.open(file) as image:
+                yield image, _orientation(image.info["exif"]) if "exif" in image.info else 1
         except UnidentifiedImageError as error:
             raise InputError("is not a picture; expected PNG, JPEG or another common format") from error
         except Image.DecompressionBombError as error:
@@ -69,11 +63,25 @@ def _opened(path: str) -> Iterator[tuple["Image", int]]:
             raise InputError(f"is a damaged picture: {error}") from error
 
 
+def _orientation(exif_data: bytes) -> int:
+    """Return the orientation in a photo's EXIF data, from 1 to 8."""
+    from PIL import Image
+
+    exif = Image.Exif()
+    try:
+        exif.load(exif_data)
+        orientation = exif.get(0x0112)
+    except (SyntaxError, struct.error):  # ignore a damaged tag, because the pixels may be fine
+        return 1
+    return orientation if isinstance(orientation, int) and 1 <= orientation <= 8 else 1
+
+
 def photo_at(path: str) -> Photo:
     """Return the photo at a path. Only its header is read."""
     with _opened(path) as (image, orientation):
         size = image.size if orientation in _QUARTER_TURNS else image.size[::-1]
-    return Photo(size, path, Name((), Path(path).stem, Path(path).suffix))
+    parsed = Path(path)
+    return Photo(size, path, Name((), parsed.stem, parsed.suffix))
 
 
 def read_pixels(path: str) -> "Image":
@@ -98,12 +106,20 @@ def read_pixels(path: str) -> "Image":
 
 def photos_in(folder: Path) -> list[Path]:
     """Return the files in a folder that Pillow can read. Skip a rare type, such as `a.psd`, beside an `a.jpg`."""
+    files = sorted(folder.iterdir())
+    usual = {file.stem for file in files if file.suffix.lower() in USUAL_PHOTO_SUFFIXES}
+    return [
+        file
+        for file in files
+        if file.suffix.lower() in USUAL_PHOTO_SUFFIXES or (file.stem not in usual and _is_readable(file.suffix.lower()))
+    ]
+
+
+def _is_readable(suffix: str) -> bool:
+    """Return True if Pillow reads files with this suffix. Asking is slow, because it imports all its formats."""
     from PIL import Image
 
-    readable = {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
-    files = [file for file in sorted(folder.iterdir()) if file.suffix.lower() in readable]
-    usual = {file.stem for file in files if file.suffix.lower() in USUAL_PHOTO_SUFFIXES}
-    return [file for file in files if file.suffix.lower() in USUAL_PHOTO_SUFFIXES or file.stem not in usual]
+    return Image.registered_extensions().get(suffix) in Image.OPEN
 
 
 def photos_under(folder: Path) -> list[Path]:

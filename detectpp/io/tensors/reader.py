@@ -16,7 +16,7 @@ import numpy as np
 
 from detectpp.core.array_types import Array
 from detectpp.errors import InputError, about
-from detectpp.io.files import STANDARD, natural_order, open_input, size_of
+from detectpp.io.files import STANDARD, Named, natural_order, open_input, size_of
 from detectpp.io.tensors import dump_formats, npy
 from detectpp.io.tensors.dump_formats import Dumped
 from detectpp.io.tensors.headerless import RawForm, is_named, raw_forms
@@ -51,15 +51,14 @@ def list_files(paths: Iterable[str], forms: Sequence[RawForm] = ()) -> list[str]
             if path == STANDARD or not os.path.isdir(path):
                 files.append(path)
                 continue
-            members = natural_order(Path(path).iterdir())
+            members = natural_order(os.scandir(Path(path)))  # which, unlike paths, know whether they are folders
             direct_files = _tensor_files(members, forms)
-            has_tensors = direct_files and direct_files[0].suffix.lower() not in _ANY_TEXT
-            folders = (
-                [] if has_tensors else [member for member in members if member.is_dir() and _frame_files(member, forms)]
-            )
+            has_tensors = direct_files and not direct_files[0].lower().endswith(_ANY_TEXT)
+            subfolders = [] if has_tensors else [member.path for member in members if member.is_dir()]
+            folders = [folder for folder in subfolders if _frame_files(Path(folder), forms)]
             if not direct_files and not folders:
                 raise InputError(f"holds no tensors; expected files of {', '.join(_SUFFIXES)}")
-            files += map(str, folders or direct_files)
+            files += [member.removeprefix(os.curdir + os.sep) for member in folders or direct_files]
     return files
 
 
@@ -68,8 +67,8 @@ def _frame_files(folder: Path, forms: Sequence[RawForm]) -> list[str]:
 
     Subfolders are searched too, because some SDKs turn the slashes in a tensor's name into folders.
     """
-    files = [] if folder.name.startswith(".") else _tensor_files(folder.rglob("*"), forms)
-    return list(map(str, sorted(natural_order(files), key=lambda file: file.parent)))
+    members = [] if folder.name.startswith(".") else natural_order(folder.rglob("*"))
+    return _tensor_files(sorted(members, key=lambda member: member.parent), forms)
 
 
 def inside(files: Iterable[str]) -> list[str]:
@@ -83,27 +82,27 @@ def inside(files: Iterable[str]) -> list[str]:
     return paths
 
 
-def _tensor_files(members: Iterable[Path], forms: Sequence[RawForm]) -> list[Path]:
+def _tensor_files(members: Iterable[Named], forms: Sequence[RawForm]) -> list[str]:
     """Return the files of the likeliest kind. Text beside .npy files, say, is more likely labels or a log."""
     usual = (".npy", ".npz", *(_RAW_SUFFIXES if any(form.is_stated for form in forms) else ()))
     files = [
         file for file in members if not (file.name.startswith(".") or _INPUT.fullmatch(file.name) or file.is_dir())
     ]
-    chosen = [file for file in files if file.suffix.lower() in usual or _TRTEXEC.fullmatch(file.name)]
+    chosen = [file for file in files if file.name.lower().endswith(usual) or _TRTEXEC.fullmatch(file.name)]
     for suffix in _SUFFIXES:
         if chosen:
             break
-        chosen = [file for file in files if file.suffix.lower() == suffix]
-    return _without_copies(chosen, wants_floats=all(form.dtype == np.float32 for form in forms))
+        chosen = [file for file in files if file.name.lower().endswith(suffix)]
+    return _without_copies(list(map(os.fspath, chosen)), wants_floats=all(form.dtype == np.float32 for form in forms))
 
 
-def _without_copies(files: list[Path], wants_floats: bool) -> list[Path]:
+def _without_copies(files: list[str], wants_floats: bool) -> list[str]:
     """Return the files with only one copy of each tensor.
 
     QNN may write a tensor twice: as floats in NAME.raw, and in its own type in NAME_native.raw.
     """
-    natives = [file for file in files if file.name.endswith(_NATIVE + ".raw")]
-    floats = {file.with_stem(file.stem.removesuffix(_NATIVE)): file for file in natives}
+    ending = _NATIVE + ".raw"
+    floats = {file.removesuffix(ending) + ".raw": file for file in files if file.endswith(ending)}
     copies = {floats[file] if wants_floats else file for file in files if file in floats}
     return [file for file in files if file not in copies]
 
