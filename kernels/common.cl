@@ -41,9 +41,13 @@ typedef int16 intv;
 #define read_lanes(p) vload16(0, p)
 #define write_lanes(v, p) vstore16(v, 0, p)
 static inline bool any_lane(int16 mask) {
+#ifdef sign_bits
+    return sign_bits(mask);
+#else
     const int8 eight = mask.lo | mask.hi;
     const long2 two = as_long2(eight.lo | eight.hi);
     return (two.x | two.y) != 0;
+#endif
 }
 #else
 typedef float floatv;

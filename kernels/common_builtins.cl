@@ -45,3 +45,11 @@ DEFINE_VECTORS(ushort, 16)
 #define min MIN
 #define max MAX
 #define isnan(v) ((v) != (v))
+
+// On x86, one instruction gives the sign of each lane as a bit. The compiler does not find it by itself.
+#if defined(__AVX512DQ__)
+#define sign_bits __builtin_ia32_cvtd2mask512
+#elif defined(__AVX__)
+#define sign_bits(v) \
+    (__builtin_ia32_movmskps256(as_float8((v).lo)) | __builtin_ia32_movmskps256(as_float8((v).hi)) << 8)
+#endif

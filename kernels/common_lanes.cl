@@ -26,9 +26,14 @@ DEFINE_FOLD(least_int, int, MIN)
 DEFINE_FOLD(most_int, int, MAX)
 DEFINE_FOLD(any_bits, int, EITHER)
 
-// Returns a bit for each lane that is true.
+// `bits_of` returns a bit for each lane that is true, and `first_bit` the number of the lowest.
+#ifdef sign_bits
+INLINE uint bits_of(intv mask) { return sign_bits(mask); }
+#define first_bit __builtin_ctz
+#else
 INLINE uint bits_of(intv mask) { return any_bits(mask & ((intv)(1) << LANE_NUMBERS)); }
 INLINE int first_bit(uint bits) { return (as_int((float)(int)(bits & -bits)) >> 23) - 127; }  // clz would be a call
+#endif
 
 // Returns LANES values from `at`, of the `count` that x has. Lanes past its end hold anything.
 INLINE floatv load_within(global const input_t *x, int at, int count) { return load_run(x + at, 1, count - at, 0.0f); }

@@ -24,16 +24,23 @@ typedef struct {
 // Between a float's bits and its priority, either way.
 #define FLIPPED(bits) ((bits) ^ ((bits) >> 31 & 0x7fffffff))
 
+// Changes one lane by storing them all. A CPU would stall if it loaded a vector just after a part was stored.
+INLINE void write_lane(global int *lanes, int lane, int value) {
+    write_lanes(LANE_NUMBERS == lane ? value : read_lanes(lanes), lanes);
+}
+
 // Writes a node's best into its parent's lane. False if that had it already.
 INLINE bool pass_up(const Tree *tree, int level, int number) {
     global const Node *node = tree->level[level] + number;
     global Node *parent = tree->level[level + 1] + number / LANES;
     const intv priorities = read_lanes(node->priority);
     const int lane = number % LANES, priority = most_int(priorities);
-    const int tie = least_int(priorities == priority ? read_lanes(node->tie) : INT_MAX);
+    const uint best = bits_of((priorities == priority) & (priorities != GONE));
+    int tie = node->tie[first_bit(best | 1 << (LANES - 1))];
+    if (best & (best - 1)) tie = least_int(priorities == priority ? read_lanes(node->tie) : INT_MAX);
     const bool is_new = parent->priority[lane] != priority || parent->tie[lane] != tie;
-    parent->priority[lane] = priority;
-    parent->tie[lane] = tie;
+    write_lane(parent->priority, lane, priority);
+    write_lane(parent->tie, lane, tie);
     return is_new;
 }
 
@@ -195,8 +202,7 @@ INLINE void suppress_greedily(ClassSegment run, const Tree *tree, Rule rule) {
         if (METHOD >= LINEAR) member(run, at)->score = as_float(FLIPPED(walk.priority));
         add_survivor(run, at);
         walk.priority = GONE;
-        global int *own = tree->level[0][at / LANES].priority;
-        write_lanes(LANE_NUMBERS == at % LANES ? GONE : read_lanes(own), own);
+        write_lane(tree->level[0][at / LANES].priority, at % LANES, GONE);
         for (int number; (number = next_leaf(&walk, tree, rule)) >= 0;) {
             global Node *leaf = tree->level[0] + number;
             const intv near = lanes_near(leaf, &walk, rule), before = read_lanes(leaf->priority);

@@ -7,13 +7,13 @@
 
 // Returns the low 27 bits of x and of y, in turn.
 INLINE ulong interleaved(int2 cell) {
-    const uint2 both = as_uint2(cell);
-    uint4 v = (uint4)(both & 0xffffu, both >> 16 & 0x7ffu);
-    v = (v | v << 8) & 0x00ff00ffu;
-    v = (v | v << 4) & 0x0f0f0f0fu;
-    v = (v | v << 2) & 0x33333333u;
-    v = (v | v << 1) & 0x55555555u;
-    return (ulong)(v.s2 | v.s3 << 1) << 32 | v.s0 | v.s1 << 1;
+    ulong2 v = (ulong2)(cell.x & 0x7ffffff, cell.y & 0x7ffffff);
+    v = (v | v << 16) & 0x0000ffff0000ffffu;
+    v = (v | v << 8) & 0x00ff00ff00ff00ffu;
+    v = (v | v << 4) & 0x0f0f0f0f0f0f0f0fu;
+    v = (v | v << 2) & 0x3333333333333333u;
+    v = (v | v << 1) & 0x5555555555555555u;
+    return v.x | v.y << 1;
 }
 
 // Returns a box's place in the order. Cells are a third as large as the middle of its band.
