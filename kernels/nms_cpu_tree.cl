@@ -36,8 +36,9 @@ INLINE bool pass_up(const Tree *tree, int level, int number) {
     const intv priorities = read_lanes(node->priority);
     const int lane = number % LANES, priority = most_int(priorities);
     const uint best = bits_of((priorities == priority) & (priorities != GONE));
-    int tie = node->tie[first_bit(best | 1 << (LANES - 1))];
-    if (best & (best - 1)) tie = least_int(priorities == priority ? read_lanes(node->tie) : INT_MAX);
+    const int first = first_bit(best | 1 << (LANES - 1));
+    int tie = node->tie[first];
+    if (best >> first > 1) tie = least_int(priorities == priority ? read_lanes(node->tie) : INT_MAX);
     const bool is_new = parent->priority[lane] != priority || parent->tie[lane] != tie;
     write_lane(parent->priority, lane, priority);
     write_lane(parent->tie, lane, tie);
