@@ -37,13 +37,14 @@ kernel void nms(global const Rule *given, global Candidate *candidates, global T
     suppress_hard(all, planes, rule, &round);
 #else
     local SoftScratch scratch;
+    local Shape fetched[GROUP];
     for (int begin = 0, end; begin < all.size; begin = end) {
         end = run_end(keys, begin, all.size);
         const int size = MIN(end - begin, rule.pre_nms_top_k);
         const ClassSegment run = {all.candidates, tally, keys + begin, all.survivors, size};
         const BoxPlanes planes = {room + start + begin, plane};
         global Cluster *clusters = (global Cluster *)(room + 6 * plane + start);
-        if (METHOD == FAST || METHOD == NONE) suppress_fast(run, planes, rule);
+        if (METHOD == FAST || METHOD == NONE) suppress_fast(run, planes, rule, fetched);
         else suppress_soft(run, all.survivors + begin, planes, clusters, rule, &scratch);
     }
 #endif
