@@ -32,14 +32,14 @@ _TEXT_PER_SIDE, _LINE_PER_SIDE = 1 / 7, 1 / 24
 _LIMB_COLOURS = {"head": (255, 214, 10), "trunk": (255, 255, 255), "left": (48, 209, 88), "right": (255, 128, 40)}
 
 
-class _Objects(NamedTuple):
-    """What drawing needs to know about a record's detections. All but `best_first` have an item for each detection."""
+class _Object(NamedTuple):
+    """What drawing needs to know about one detection."""
 
-    best_first: list[int]  # the indices of those that are inside the picture, by descending score
-    boxes: Array  # whole pixels, clipped to the picture. The right and the bottom are just outside the box
-    sides: Array  # the square root of the area
-    colours: Sequence[Colour]
-    track_ids: list[Any]
+    row: int  # its index in the record
+    box: Rectangle  # whole pixels, clipped to the picture
+    side: float  # the square root of its area
+    colour: Colour
+    track_id: Any
 
 
 def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.Image:
@@ -50,7 +50,7 @@ def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.I
     picture = photo if photo.mode == "RGB" else photo.convert("RGB")
     if record.are_rois:
         style = replace(style, caption=tuple(part for part in style.caption if part == "id"))
-    objects = _measure_objects(picture, record, style)
+    objects = _visible_objects(picture, record, style)
     scale = math.sqrt(picture.width * picture.height) / _REFERENCE_SIDE
     label_anchors = _draw_shapes(picture, record, objects, scale, style)
     if style.caption:
@@ -58,67 +58,78 @@ def annotate_record(photo: Image.Image, record: Record, style: Style) -> Image.I
     return picture
 
 
-def _measure_objects(picture: Image.Image, record: Record, style: Style) -> _Objects:
-    detections = record.found
+def _visible_objects(picture: Image.Image, record: Record, style: Style) -> list[_Object]:
+    """Return the detections that are inside the picture, best score first."""
+    detections, (width, height) = record.found, picture.size
     track_ids = [_track_id(row) for row in record.other_rows or [{}] * len(detections)]
-    corners = np.sort(detections.xyxy.reshape(-1, 2, 2), 1)
-    is_inside = np.isfinite(corners).all((1, 2)) & (corners[:, 1] >= 0).all(1) & (corners[:, 0] <= picture.size).all(1)
-    best_first = [index for index in np.argsort(-detections.scores, kind="stable").tolist() if is_inside[index]]
-    corners = np.nan_to_num(corners).clip(0, np.subtract(picture.size, 1)).round().astype(int)
-    boxes = np.hstack([corners[:, 0], corners[:, 1] + 1])
-    extents = boxes[:, 2:] - boxes[:, :2] if detections.obb is None else np.nan_to_num(np.abs(detections.obb[:, 2:4]))
-    sides = np.sqrt(extents.astype(float).prod(1))
-    return _Objects(best_first, boxes, sides, record.colours or style.colours(detections, track_ids), track_ids)
+    colours = record.colours or style.colours(detections, track_ids)
+    objects, corners = [], detections.xyxy.tolist()
+    for row in (-detections.scores).argsort(kind="stable").tolist():
+        (x1, x2), (y1, y2) = sorted(corners[row][0::2]), sorted(corners[row][1::2])
+        if not all(map(math.isfinite, corners[row])) or x2 < 0 or y2 < 0 or x1 > width or y1 > height:
+            continue
+        left, right = _rounded(x1, 0, width - 1), _rounded(x2, 0, width - 1) + 1
+        top, bottom = _rounded(y1, 0, height - 1), _rounded(y2, 0, height - 1) + 1
+        extent = (right - left, bottom - top) if detections.obb is None else np.nan_to_num(detections.obb[row, 2:4])
+        side = math.sqrt(abs(math.prod(map(float, extent))))
+        objects.append(_Object(row, (left, top, right, bottom), side, colours[row], track_ids[row]))
+    return objects
+
+
+def _rounded(value: float, least: float, most: float) -> int:
+    """Limit a value to a range, and round it."""
+    return round(min(max(value, least), most))
 
 
 def _draw_shapes(
-    picture: Image.Image, record: Record, objects: _Objects, scale: float, style: Style
+    picture: Image.Image, record: Record, objects: Sequence[_Object], scale: float, style: Style
 ) -> dict[int, Rectangle]:
-    """Draw the masks, then the boxes, then the keypoints. Return the rectangle that each label should touch."""
-    detections, colours, worst_first = record.found, objects.colours, objects.best_first[::-1]
-    if style.line_width is None:
-        widths = (objects.sides * _LINE_PER_SIDE).clip(scale / 3, 2 * scale).round().clip(1).astype(int).tolist()
-    else:
-        widths = [style.line_width] * len(detections)
+    """Draw the masks, then the boxes, then the keypoints. Return the rectangle that each row's label should touch."""
+    detections, worst_first = record.found, objects[::-1]
+    widths = [_line_width(each.side, scale, style) for each in worst_first]
     if record.has_masks:
-        for index in worst_first:
-            _draw_mask(picture, *_cropped_mask(record, index, picture), colours[index])
-    label_anchors, boxes, pen = {}, objects.boxes.tolist(), ImageDraw.Draw(picture)
-    for index in worst_first:
-        if detections.obb is not None and np.isfinite(detections.obb[index]).all():
-            label_anchors[index] = _draw_oriented_box(picture, detections.obb[index], colours[index], widths[index])
+        for each in worst_first:
+            _draw_mask(picture, *_cropped_mask(record, each.row, picture), each.colour)
+    label_anchors, pen = {}, ImageDraw.Draw(picture)
+    for (row, box, _, colour, _), width in zip(worst_first, widths, strict=True):
+        if detections.obb is not None and np.isfinite(detections.obb[row]).all():
+            label_anchors[row] = _draw_oriented_box(picture, detections.obb[row], colour, width)
             continue
-        left, top, right, bottom = label_anchors[index] = boxes[index]
-        if widths[index]:
-            pen.rectangle((left, top, right - 1, bottom - 1), outline=colours[index], width=widths[index])
+        left, top, right, bottom = label_anchors[row] = box
+        if width:
+            pen.rectangle((left, top, right - 1, bottom - 1), outline=colour, width=width)
     if detections.keypoints is not None:
-        for index in worst_first:
-            _draw_keypoints(
-                picture, detections.keypoints[index], detections.xyxy[index], colours[index], max(widths[index], 2)
-            )
+        for (row, _, _, colour, _), width in zip(worst_first, widths, strict=True):
+            _draw_keypoints(picture, detections.keypoints[row], detections.xyxy[row], colour, max(width, 2))
     return label_anchors
+
+
+def _line_width(side: float, scale: float, style: Style) -> int:
+    if style.line_width is not None:
+        return style.line_width
+    return max(_rounded(side * _LINE_PER_SIDE, scale / 3, 2 * scale), 1)
 
 
 def _draw_labels(
     picture: Image.Image,
     detections: Detections,
-    objects: _Objects,
+    objects: Sequence[_Object],
     anchors: dict[int, Rectangle],
     scale: float,
     style: Style,
 ) -> None:
     """Give each object the best label for which there is room, and draw the labels."""
-    smallest = style.text_size or min(max(round(2.5 * scale), _SMALLEST_TEXT), _SMALLEST_TEXT_AT_4K)
+    smallest = style.text_size or _rounded(2.5 * scale, _SMALLEST_TEXT, _SMALLEST_TEXT_AT_4K)
     largest = style.text_size or max(13 * scale, smallest)
-    sizes = (objects.sides * _TEXT_PER_SIDE).clip(smallest, largest).round().astype(int).tolist()
-    placer, labels = LabelPlacer(objects.boxes[objects.best_first], picture.size), []
-    for index in _labelling_order(detections, objects.best_first):
+    placer, labels = LabelPlacer([each.box for each in objects], picture.size), []
+    for each in _labelling_order(detections, objects):
         if placer.is_full and not style.all_labels:
             break
-        for text, size in _label_choices(detections, index, objects.track_ids[index], (sizes[index], smallest), style):
+        sizes = _rounded(each.side * _TEXT_PER_SIDE, smallest, largest), smallest
+        for text, size in _label_choices(detections, each.row, each.track_id, sizes, style):
             label = label_image(text, size, style.font)
-            if place := placer.place(label.size, anchors[index], force=style.all_labels):
-                labels.append((label, place, objects.colours[index]))
+            if place := placer.place(label.size, anchors[each.row], force=style.all_labels):
+                labels.append((label, place, each.colour))
                 break
     pen = ImageDraw.Draw(picture)
     for label, (left, top, right, bottom), colour in labels[::-1]:
@@ -137,13 +148,13 @@ def _track_id(row: dict[str, Any]) -> Any:
     return None if track == -1 else track
 
 
-def _labelling_order(detections: Detections, best_first: list[int]) -> list[int]:
+def _labelling_order(detections: Detections, best_first: Sequence[_Object]) -> list[_Object]:
     """Return the order in which objects get labels.
 
     The best of each class goes first, so that each colour is named at least once in a crowded picture.
     """
-    firsts = set({detections.labels[index]: index for index in best_first[::-1]}.values())
-    return sorted(best_first, key=lambda index: index not in firsts)
+    firsts = set({detections.labels[each.row]: each.row for each in best_first[::-1]}.values())
+    return sorted(best_first, key=lambda each: each.row not in firsts)
 
 
 def _label_choices(

@@ -1,11 +1,9 @@
 """Places labels: next to their boxes, apart from each other, and where they hide little of any object."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple, TypeAlias
-
-from detectpp.core.array_types import Array
 
 Rectangle: TypeAlias = tuple[int, int, int, int]
 """Left, top, right and bottom. The last two are just outside it."""
@@ -64,9 +62,9 @@ class _Candidate(NamedTuple):
 class LabelPlacer:
     """The labels placed so far on a picture of `size` (width, height), whose objects are in `boxes`."""
 
-    def __init__(self, boxes: Array, size: tuple[int, int]) -> None:
-        self._size, self._objects, self._labels = size, RectangleIndex(size, boxes.tolist()), RectangleIndex(size)
-        self._areas = (boxes[:, 2:] - boxes[:, :2]).prod(1).tolist()
+    def __init__(self, boxes: Sequence[Rectangle], size: tuple[int, int]) -> None:
+        self._size, self._objects, self._labels = size, RectangleIndex(size, boxes), RectangleIndex(size)
+        self._areas = [(right - left) * (bottom - top) for left, top, right, bottom in boxes]
         self._hidden = [0.0] * len(boxes)
         self._area_left = _MAX_PICTURE_FRACTION * size[0] * size[1]
 

@@ -89,7 +89,8 @@ def _drawing_ahead(pictures: Sequence[Picture], write: Write) -> Iterator[Write]
         for picture in pictures:
             picture.start(frame, threads)
         waiting.append(frame)
-        write_oldest(2 * _MAX_THREADS)
+        if len(waiting) > 2 * _MAX_THREADS:  # writing several at once saves switches between the threads
+            write_oldest(_MAX_THREADS)
 
     # Reading a photo changes the filters of warnings, which threads share. This restores them afterwards.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(cores) as threads:
