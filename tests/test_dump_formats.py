@@ -93,7 +93,7 @@ def test_a_damaged_dump_is_read_or_refused_in_one_line(cli, kind):
         ("x.txt", "1\n2\n", r"has 2 numbers, but \(1, 7, 525\) needs 3,675"),
         ("x.json", '{"y": [[1, 2], [3]]}', "differ in length"),
         ("x.json", '{"error": "no such model"}', "holds no array"),
-        ("x.json", '[{"frame": 0, "detections": []}]', "holds saved detections"),
+        ("x.json", '[{"image": 0, "detections": []}]', "holds saved detections"),
         ("x.json", '{"shape": [2], "datatype": "INT8", "data": [1, 300]}', "300, which is no int8"),
         ("x.json", "[" * 10**5, "nested too deeply"),
         ("x.pb", onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [])).SerializeToString(), "ONNX tensor"),

@@ -99,7 +99,7 @@ def _json_object(members: dict[str, Any], name: str) -> Iterator[Dumped]:
         members.get("shape", members.get("dims")),
         next(filter(None, map(members.get, _DATA_KEYS)), members.get("data")),
     )
-    if "detections" in members and "frame" in members:
+    if "detections" in members and "image" in members:
         raise InputError("holds saved detections; expected a network's outputs")
     if shape is not None and values is not None:
         name, kind = str(members.get("name", name)), members.get("datatype", members.get("dtype", members.get("type")))
