@@ -13,6 +13,7 @@ from detectpp.devices.opencl import pocl
 from detectpp.devices.opencl.device import OpenCL
 from detectpp.devices.opencl.single_thread import WithSingleThread
 from detectpp.ops import host_memory
+from helpers import flat_v8, npy, run
 
 pytestmark = pytest.mark.slow
 
@@ -49,6 +50,13 @@ def test_pocl_is_set_up_only_where_that_overrides_nobody(threaded):
     assert started("import pyopencl") == ["OpenCL", is_tied, "False"]
     assert started(POCL_DEVICES="pthread", POCL_AFFINITY="0") == ["OpenCL", "False", "False"]
     assert started("os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])")[1] == "False"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="drivers are loaded early only on Linux")
+def test_a_command_with_no_other_core_to_load_the_drivers_on_works(threaded):
+    command, frame = "decode - -m yolov8 --quiet --device cpu", npy(flat_v8((50, 50, 20, 20, 0, 0.9)))
+    result = run(command, stdin=frame, prefix=["taskset", "-c", str(max(os.sched_getaffinity(0)))])
+    assert (len(result.records[0]["detections"]), result.err) == (1, "")
 
 
 @pytest.mark.parametrize("system", ["darwin", "win32"])
