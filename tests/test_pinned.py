@@ -79,6 +79,14 @@ def test_a_table_of_priors_is_written_into_the_file(tmp_path):
     assert_same(pinned(tensors)[0], expected)
 
 
+def test_saving_does_not_replace_the_file_of_priors(tmp_path):
+    np.save(file := tmp_path / "priors.npy", priors := np.float32([[0, 0, 0.5, 0.5], [0.5, 0.5, 1, 0.9], [0, 0, 1, 1]]))
+    tensors = [np.zeros((1, 3, 4), np.float32), np.float32([[[0.1, 0.9], [0.3, 0.7], [1, 0]]])]
+    with pytest.raises(InputError, match="is also an input"):
+        pin(file, "ssd", tensors, priors=str(file), prior_form="xyxy", input_size=100)
+    np.testing.assert_array_equal(np.load(file), priors)
+
+
 def test_only_other_shapes_or_types_are_refused(tmp_path):
     x = flat_v8((50, 50, 20, 20, 0, 0.9), classes=3, rows=2100)
     pinned, _ = pin(tmp_path / "m.toml", "yolov8", [x], score_threshold=0.6)

@@ -72,7 +72,7 @@ def codegen(
     decoder = Decoder(model, device=running.device, force=force, **options)
     forms = headerless.forms or decoder.candidates.raw_forms
     files = list_files(tensors or [], forms)
-    guard = Guard([*inside(files), model, rows.priors, *decoder.candidates.files, *pictures.paths], overwrite)
+    guard = Guard([*inside(files), model, *decoder.candidates.files, *pictures.paths], overwrite)
     if files:
         pictures.expect(files)
         frames = read_frames(files, forms, decoder.candidates, tensors_per_frame)

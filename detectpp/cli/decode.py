@@ -78,7 +78,7 @@ def decode(
         )
         options.pop("max_detections", None)
     decoder = Decoder(model, device=running.device, force=force, **options)
-    inputs = [model, rows.priors, tiles]
+    inputs = [model, tiles]
     _run(decoder, tensors, inputs, tensors_per_frame, headerless, pictures, outputs, running, tiled)
 
 

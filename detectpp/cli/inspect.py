@@ -78,7 +78,7 @@ def inspect(
     data = _as_data(report, paths[report.frame.source], next_command)
     try:
         if output:
-            guard = Guard([*inside(files), model, rows.priors, *models.files, *pictures.paths])
+            guard = Guard([*inside(files), model, *models.files, *pictures.paths])
             with about(report.frame.source):
                 text = report.pinned_text(force)
             with Output(output, guard) as file:

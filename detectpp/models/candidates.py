@@ -32,6 +32,7 @@ class CandidateModels(NamedTuple):
     is_named: bool  # if True there is one spec. Otherwise the model must be identified from the tensors
     options: Mapping[str, Any]  # validated flat keys, already applied to the specs
     file: ExportFile | None = None
+    priors_file: str | None = None  # the option `priors`, if it was given as a file
 
     @classmethod
     def only(cls, spec: ModelSpec) -> "CandidateModels":
@@ -39,9 +40,10 @@ class CandidateModels(NamedTuple):
         return cls([spec], True, {})
 
     @property
-    def files(self) -> tuple[Path, ...]:
+    def files(self) -> list[str | Path]:
         """Return the extra files that were read, such as labels and priors. No output may overwrite them."""
-        return self.specs[0].files + (self.file.paths if self.file else ())
+        paths = [*self.specs[0].files, *(self.file.paths if self.file else ()), self.priors_file]
+        return [path for path in paths if path]
 
     @property
     def raw_forms(self) -> list[RawForm]:
@@ -83,16 +85,17 @@ class CandidateModels(NamedTuple):
 
 def candidate_models(model: ModelSource, options: Mapping[str, Any]) -> CandidateModels:
     """Load `model` and apply the options. Without a model or anchors, load all presets that can be identified."""
-    values = keys.checked(options)
+    values, priors = keys.checked(options), options.get("priors")
+    priors_file = os.fspath(priors) if isinstance(priors, str | os.PathLike) else None
     file = read_export(model) if model and is_export(model) else None
     if file and file.has_damaged_labels and "labels" not in values:
         raise InputError(f"{model}: the class names in its metadata cannot be read; give `labels`")
     if file:
         model, values = None, file.options | values
     if model is not None or "anchors" in values:
-        return CandidateModels([load_model(model, values)], True, values, file)
+        return CandidateModels([load_model(model, values)], True, values, file, priors_file)
     presets = [spec for spec in presets_with(values, identifiable_names()) if not file or file.allows(spec)]
-    return CandidateModels(presets, False, values, file)
+    return CandidateModels(presets, False, values, file, priors_file)
 
 
 def is_export(model: str | os.PathLike[str]) -> bool:
