@@ -38,7 +38,7 @@ def film(name="in.mp4", times=range(6), size=(160, 120), rotation=0, sound=None,
             if title:
                 audio.metadata["title"] = title
             wave = 0.5 * np.sin(np.arange(rate * 6 // 10, dtype=np.float32) * (2 * np.pi * PITCH / rate))
-            tone = av.AudioFrame.from_ndarray(np.tile(wave, (audio.channels, 1)), "fltp", layout)
+            tone = av.AudioFrame.from_ndarray(np.tile(wave, (audio.codec_context.channels, 1)), "fltp", layout)
             tone.sample_rate, tone.pts, tone.time_base = rate, 0, Fraction(1, rate)
             file.mux([*audio.encode(tone), *audio.encode(None)])
         for at in times:

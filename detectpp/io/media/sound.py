@@ -58,7 +58,7 @@ class _Copied(Track):
             return []
         if not self._filter:
             return [packet]
-        time_base, packets = packet.time_base, self._filter.filter(packet)
+        time_base, packets = packet.time_base, cast(list[Packet], self._filter.filter(packet))
         for new in packets:
             new.time_base = time_base
         return packets
@@ -68,12 +68,13 @@ class _Encoded(Track):
     """A track that is decoded, and encoded again as AAC."""
 
     def __init__(self, source: av.AudioStream, container: OutputContainer) -> None:
-        rates = av.Codec("aac", "w").audio_rates or []
-        rate = min((rate for rate in rates if rate >= source.rate), default=max(rates))
-        layout = f"{source.channels}c"  # the usual one for that many channels
-        super().__init__(container.add_stream("aac", rate, layout=layout, bit_rate=_BITS_PER_CHANNEL * source.channels))
-        self.stream.codec_context.time_base = Fraction(1, rate)
         self._decoder = source.codec_context
+        rates, channels = av.Codec("aac", "w").audio_rates or [], self._decoder.channels
+        rate = min((rate for rate in rates if rate >= self._decoder.rate), default=max(rates))
+        layout = f"{channels}c"  # the usual one for that many channels
+        super().__init__(container.add_stream("aac", rate, layout=layout, bit_rate=_BITS_PER_CHANNEL * channels))
+        self._encoder = self.stream.codec_context
+        self._encoder.time_base = Fraction(1, rate)
         self._form: tuple[str, str, int] | None = None
         self._resampler = av.AudioResampler()
 
@@ -83,7 +84,7 @@ class _Encoded(Track):
             form = (frame.format.name, frame.layout.name, frame.rate)
             if form != self._form:  # it can change during a broadcast
                 frames += self._resampler.resample(None)
-                self._resampler = av.AudioResampler(self.stream.format, self.stream.layout, self.stream.rate)
+                self._resampler = av.AudioResampler(self._encoder.format, self._encoder.layout, self._encoder.rate)
                 self._form = form
             frames += self._resampler.resample(frame)
         if packet is None:
@@ -110,7 +111,7 @@ def add_track(
     if sample is not None and _can_copy(source, sample, open_in_memory):
         return _Copied(source, container)
     codec = source.codec_context
-    if codec is None or not (source.rate and 0 < source.channels <= _MAX_CHANNELS):
+    if codec is None or not (codec.rate and 0 < codec.channels <= _MAX_CHANNELS):
         log.warning("%s leaves out the sound in stream %d, which it can neither hold nor convert", name, source.index)
         return None
     log.warning("%s has the %s sound converted to AAC, since it could not be copied", name, codec.codec.canonical_name)

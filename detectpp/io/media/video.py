@@ -82,8 +82,8 @@ class Video:
         with _failing_as(self.name, "is damaged"):
             for packet in islice(self._packets, _LOOK_AHEAD if self.container.streams.audio else 0):
                 self._read_ahead.append(packet)
-                if packet.stream.type == "audio" and packet.size:
-                    first_packets.setdefault(packet.stream.index, cast(sound.Packet, packet))
+                if isinstance(packet.stream, av.AudioStream) and packet.size:
+                    first_packets.setdefault(packet.stream_index, cast(sound.Packet, packet))
                 if len(first_packets) == len(self.container.streams.audio):
                     break
         return first_packets
@@ -93,7 +93,7 @@ class Video:
         last = None
         with _failing_as(self.name, "is damaged"):
             for packet in self._all_packets():
-                if packet.stream.type == "audio":
+                if isinstance(packet.stream, av.AudioStream):
                     on_sound(packet)
                     continue
                 for frame in cast(list[av.VideoFrame], packet.decode()):
@@ -135,19 +135,18 @@ def open_video(path: str) -> Iterator[Video]:
         with about(path):
             file = stack.enter_context(Path(path).open("rb"))
         with _failing_as(path, "is not a video that can be read"):
-            # Any bytes are valid Latin-1, so no tag can stop the reading. `_tags` decodes the ones that are used.
-            options = {"protocol_whitelist": "file"}
-            container = stack.enter_context(av.open(file, "r", options=options, metadata_encoding="latin-1"))
+            container = stack.enter_context(av.open(file, "r", options={"protocol_whitelist": "file"}))
         yield Video(container, path)
 
 
 def _tags(metadata: dict[str, str], name: str) -> dict[str, str]:
-    """Return the tags to copy, of those that were read as Latin-1."""
+    """Return the tags to copy. PyAV gives each byte that is not UTF-8 as a surrogate."""
     tags = {key.lower(): text for key, text in metadata.items() if key.lower() in _COPIED_TAGS}
     for key, text in tags.items():
         try:
-            tags[key] = text.encode("latin-1").decode("utf-8")
-        except UnicodeDecodeError:
+            text.encode()
+        except UnicodeEncodeError:
+            tags[key] = text.encode(errors="surrogateescape").decode("latin-1")
             log.warning("%s has a %s that is not UTF-8; it was read as Latin-1", name, key)
     return tags
 
@@ -184,11 +183,11 @@ class VideoOutput(Output):
 
     def add_sound(self, packet: sound.Packet) -> None:
         """Write an audio packet of the source. Packets that come before the first frame are held until after it."""
-        if not packet.size or packet.stream.index not in self._tracks:
+        if not packet.size or packet.stream_index not in self._tracks:
             return
         with self._lock:
             try:
-                self._early_sound += self._tracks[packet.stream.index].packets_for(packet)
+                self._early_sound += self._tracks[packet.stream_index].packets_for(packet)
             except av.FFmpegError:
                 if not self._has_damaged_sound:
                     log.warning("some of the sound of %s is damaged, and is left out", self._source.name)
@@ -203,10 +202,11 @@ class VideoOutput(Output):
         with self._lock, _failing_as(self.name, "cannot be written"):
             if not self.frames:
                 self._configure_stream(picture.size)
+            codec = self._stream.codec_context
             frame = av.VideoFrame.from_ndarray(np.asarray(picture), "rgb24").reformat(
-                self._stream.width,
-                self._stream.height,
-                self._stream.pix_fmt,
+                codec.width,
+                codec.height,
+                codec.pix_fmt,
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
             )
