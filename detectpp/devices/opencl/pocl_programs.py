@@ -1,8 +1,8 @@
 """Keeps the programs that PoCL has built, so that a later run loads them without its compiler.
 
 PoCL's own cache is slow to consult, because it runs the preprocessor first. It also trusts its files, and a damaged one
-ends the process. So a process leaves a marker while it loads a kernel. If a later one finds that marker, it builds
-everything again, in a way that avoids PoCL's old files.
+fails a launch or ends the process. So a process leaves a marker while it loads a kernel. After such a failure, or if it
+finds that marker, a later process builds everything again, in a way that avoids PoCL's old files.
 """
 
 import hashlib
@@ -15,6 +15,7 @@ from pathlib import Path
 import pyopencl as cl
 
 from detectpp.devices.opencl import pocl
+from detectpp.errors import DeviceError
 
 _DIGEST_BYTES = 16
 
@@ -52,6 +53,9 @@ def loading() -> Iterator[None]:
         marker.touch()
     try:
         yield
+    except DeviceError:
+        _forget_programs()
+        raise
     finally:
         with suppress(OSError):
             marker.unlink()
@@ -62,9 +66,14 @@ def _forget_programs_after_a_crash() -> None:
     with suppress(OSError):
         for marker in _markers().iterdir():
             if not Path("/proc", marker.name).exists() or marker.name == str(os.getpid()):
-                for file in filter(Path.is_file, _folder().iterdir()):
-                    file.unlink(missing_ok=True)
+                _forget_programs()
                 marker.unlink()
+
+
+def _forget_programs() -> None:
+    with suppress(OSError):
+        for file in filter(Path.is_file, _folder().iterdir()):
+            file.unlink(missing_ok=True)
 
 
 def _folder() -> Path:

@@ -312,6 +312,7 @@ class Runtime:
             with pocl_programs.loading() if self._stores_programs else nullcontext():
                 self._enqueue(name, kernel, arguments, groups, items)
                 self.queue.finish()
+                self._check_launches()
 
     def _enqueue(self, name: str, kernel: Kernel, arguments: Mapping[str, Any], groups: int, items: int) -> None:
         group = kernel.group
