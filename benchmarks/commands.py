@@ -80,7 +80,7 @@ def process(sampler: Sampler, backend: Backend, source: str, form: str, count: i
         partial(_run_and_count, folder, form, [*ours, "--format", form, *options.get(form, ())]),
         {"the script": script},
         np.testing.assert_equal,
-        seconds=0.5,
+        seconds=3,  # a few runs in each round, since one run can be a tenth off
     )
 
 
