@@ -74,7 +74,7 @@ def _drawing_ahead(pictures: Sequence[Picture], write: Write) -> Iterator[Write]
     """Yield a function that starts drawing a frame on another core. Frames are still written whole, and in order."""
     from concurrent.futures import ThreadPoolExecutor
 
-    cores = min(os.cpu_count() or 1, _MAX_THREADS)
+    count = min((os.cpu_count() or 1) + 1, _MAX_THREADS)  # one more, to use a core whose thread waits for the GIL
     waiting: deque[Sequence[Record]] = deque()
 
     def write_oldest(max_waiting: int) -> None:
@@ -93,7 +93,7 @@ def _drawing_ahead(pictures: Sequence[Picture], write: Write) -> Iterator[Write]
             write_oldest(_MAX_THREADS)
 
     # Reading a photo changes the filters of warnings, which threads share. This restores them afterwards.
-    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(cores) as threads:
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(count) as threads:
         try:
             yield start
         except DetectppError:
