@@ -54,7 +54,8 @@ def loading() -> Iterator[None]:
     try:
         yield
     except DeviceError:
-        _forget_programs()
+        with suppress(OSError):
+            _forget_programs()
         raise
     finally:
         with suppress(OSError):
@@ -71,9 +72,8 @@ def _forget_programs_after_a_crash() -> None:
 
 
 def _forget_programs() -> None:
-    with suppress(OSError):
-        for file in filter(Path.is_file, _folder().iterdir()):
-            file.unlink(missing_ok=True)
+    for file in filter(Path.is_file, _folder().iterdir()):
+        file.unlink(missing_ok=True)
 
 
 def _folder() -> Path:
