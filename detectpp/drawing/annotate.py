@@ -86,21 +86,22 @@ def _draw_shapes(
 ) -> dict[int, Rectangle]:
     """Draw the masks, then the boxes, then the keypoints. Return the rectangle that each row's label should touch."""
     detections, worst_first = record.found, objects[::-1]
-    widths = [_line_width(each.side, scale, style) for each in worst_first]
     if record.has_masks:
         for each in worst_first:
             _draw_mask(picture, *_cropped_mask(record, each.row, picture), each.colour)
     label_anchors, pen = {}, ImageDraw.Draw(picture)
-    for (row, box, _, colour, _), width in zip(worst_first, widths, strict=True):
+    for each in worst_first:
+        row, width = each.row, _line_width(each.side, scale, style)
         if detections.obb is not None and np.isfinite(detections.obb[row]).all():
-            label_anchors[row] = _draw_oriented_box(picture, detections.obb[row], colour, width)
+            label_anchors[row] = _draw_oriented_box(picture, detections.obb[row], each.colour, width)
             continue
-        left, top, right, bottom = label_anchors[row] = box
+        left, top, right, bottom = label_anchors[row] = each.box
         if width:
-            pen.rectangle((left, top, right - 1, bottom - 1), outline=colour, width=width)
+            pen.rectangle((left, top, right - 1, bottom - 1), outline=each.colour, width=width)
     if detections.keypoints is not None:
-        for (row, _, _, colour, _), width in zip(worst_first, widths, strict=True):
-            _draw_keypoints(picture, detections.keypoints[row], detections.xyxy[row], colour, max(width, 2))
+        for each in worst_first:
+            width = max(_line_width(each.side, scale, style), 2)
+            _draw_keypoints(picture, detections.keypoints[each.row], detections.xyxy[each.row], each.colour, width)
     return label_anchors
 
 
